@@ -1,0 +1,66 @@
+"""Questions about a node."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+
+def shape(node: Node) -> tuple[int, ...]:
+    return tuple(node.meta["val"].shape)
+
+
+def dtype(node: Node) -> torch.dtype:
+    return node.meta["val"].dtype
+
+
+def is_float(node: Node) -> bool:
+    value = node.meta.get("val")
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def is_constant(value: Any) -> bool:
+    return isinstance(value, Node) and value.op == "get_attr"
+
+
+def is_call(value: Any, *targets: Any) -> bool:
+    return isinstance(value, Node) and value.op == "call_function" and value.target in targets
+
+
+def calls(graph: Graph, *targets: Any) -> Iterator[Node]:
+    """The calls to `targets`, or to anything. The graph may be rewritten along the way."""
+    for node in list(graph.nodes):
+        wanted = node.target in targets if targets else node.op == "call_function"
+        if wanted and not node._erased:
+            yield node
+
+
+def inputs(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if node.op == "placeholder"]
+
+
+def outputs(graph: Graph) -> list[Any]:
+    return list(graph.output_node().args[0])  # type: ignore[arg-type]
+
+
+def arguments(node: Node) -> list[Any]:
+    """Every argument in the order of the operator's schema, with defaults filled in."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return list(node.args)
+    rest = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(slot.name, slot.default_value) for slot in rest)]
+
+
+def scope(node: Node) -> str:
+    """The path of the submodule that made the node, such as `attention.query`."""
+    stack = node.meta.get("nn_module_stack")
+    return next(reversed(stack.values()))[0] if stack else ""
+
+
+def describe(node: Node) -> str:
+    """The node, and the line of the user's code that made it."""
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    ours = [frame for frame in frames if "/torch/" not in frame[0]] or frames
+    return f"{node.name} ({node.target})" + (" at {}:{}".format(*ours[-1]) if ours else "")

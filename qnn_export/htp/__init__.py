@@ -1,0 +1,1 @@
+"""Everything that touches Qualcomm's libraries and ExecuTorch's QNN backend."""

@@ -1,0 +1,1 @@
+"""The PT2E quantizer: observe a graph, round its weights, and encode every tensor."""
