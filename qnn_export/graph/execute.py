@@ -1,12 +1,16 @@
 """Run a graph node by node, with constants that the caller supplies."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from qnn_export.graph import nodes
+from qnn_export.graph import nodes, ops
+
+Watch = Callable[[Node, Any], None]
+_MANY_ROWS = 32
 
 
 class Execution:
@@ -31,13 +35,32 @@ class Execution:
         return (node for node in self.graph.nodes if node.op.startswith("call_"))
 
 
-def run(graph: Graph, constants: dict[str, Any], inputs: Sequence[Any]) -> list[Any]:
-    """The graph's outputs in floating point."""
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """`F.linear` through oneDNN, which on AMD hosts is twice as fast as PyTorch's choice."""
+    if x.is_cpu and x.dtype == torch.float32 and x.numel() >= _MANY_ROWS * x.shape[-1] > 0:
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return torch.nn.functional.linear(x, weight, bias)
+
+
+def function_of(node: Node) -> Any:
+    return linear if node.target is ops.conv1x1 else node.target
+
+
+@torch.no_grad()
+def run(
+    graph: Graph, constants: Mapping[str, Any], inputs: Sequence[Any], watch: Watch | None = None
+) -> list[Any]:
+    """The graph's outputs in floating point. `watch` sees each input and result."""
     execution = Execution(graph, inputs)
 
     def read(node: Node) -> Any:
         return constants[str(node.target)] if nodes.is_constant(node) else execution.values[node]
 
+    if watch:
+        for node, value in execution.values.items():
+            watch(node, value)
     for node in execution.steps():
-        execution.step(node, node.target, read)
+        value = execution.step(node, function_of(node), read)
+        if watch:
+            watch(node, value)
     return list(map_arg(nodes.outputs(graph), read))
