@@ -124,4 +124,6 @@ def _constant(
     if not math.isfinite(low - high):
         return Float.HALF
     symmetric = user.target is aten.matmul.default and operand is user.args[1]
+    if user.target is aten.layer_norm.default and operand is nodes.arguments(user)[2]:
+        symmetric = precision == 16  # with any other zero point the HTP computes nonsense
     return Grid.covering(low, high, precision, symmetric)

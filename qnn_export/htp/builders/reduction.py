@@ -8,7 +8,7 @@ from qnn_export.graph.ops import aten
 from qnn_export.htp.builders.registry import builds
 from qnn_export.htp.lowering import Lowering, Unsupported
 from qnn_export.htp.netlist import Tensor
-from qnn_export.quantizer.grid import Float, Grid
+from qnn_export.quantizer.grid import Encoding, Float, Grid
 
 _REDUCTIONS = {
     aten.amin.default: "ReduceMin",
@@ -76,7 +76,9 @@ def _norm(
         raise Unsupported("the HTP normalizes only the last axis")
     tensor, result = lower.read(node, x), lower.result(node)
     encoding = lower.quantized.encodings.results[node.name]
-    unit = Grid.covering(0, 1, encoding.bits) if isinstance(encoding, Grid) else Float.HALF
+    unit: Encoding = Float.HALF
+    if isinstance(encoding, Grid):
+        unit = Grid.covering(0, 1, encoding.bits, symmetric=kind == "LayerNorm")
     operands = [
         tensor,
         lower.read(node, gain) if gain else lower.constant(torch.ones(over), unit),
