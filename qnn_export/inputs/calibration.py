@@ -1,13 +1,12 @@
 """Read the text and pictures from which rounding and activation ranges are measured."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from qnn_export.errors import ExportError
 from qnn_export.inputs.pictures import SAMPLE_PREFIX, locate_picture
-from qnn_export.inputs.rows import json_row, numbered_lines
+from qnn_export.inputs.rows import is_json_lines, json_row, numbered_lines
 from qnn_export.inputs.text import read_text
 
 BUILT_IN = Path(__file__).with_name("calibration.jsonl")
@@ -30,15 +29,11 @@ def read_calibration(path: Path | None) -> list[Sample]:
     """
     path = BUILT_IN if path is None else Path(path)
     text = read_text(path)
-    suffix = path.suffix.lower()
-    if suffix in (".csv", ".tsv"):
+    if path.suffix.lower() in (".csv", ".tsv"):
         raise ExportError(f"{path} is a table; give plain text (.txt) or JSON Lines (.jsonl)")
-    lines = list(numbered_lines(text))
-    # Rows under another suffix would otherwise calibrate on their braces, without their pictures.
-    opens_with_json = bool(lines and re.match(r'\s*(\[\s*)?\{\s*"', lines[0][1]))
     samples = []
-    if suffix in (".jsonl", ".ndjson", ".json") or opens_with_json:
-        for number, line in lines:
+    if is_json_lines(path, text):
+        for number, line in numbered_lines(text):
             try:
                 samples.append(_sample(json_row(line), path.parent))
             except ExportError as error:
