@@ -1,5 +1,6 @@
 """Export PyTorch models to ExecuTorch programs for Qualcomm's Hexagon HTP."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from qnn_export.runtime.model import load
 
 __all__ = ["ExportError", "export", "load"]
+
+# Importing torchao makes PyTorch log a deprecation, about which our users can do nothing.
+logging.getLogger("torch.utils._pytree").addFilter(lambda record: "Enum" not in record.getMessage())
 
 # Importing torch takes seconds, which `--help` and the compile workers must not pay.
 _LAZY = {"export": "qnn_export.program", "load": "qnn_export.runtime.model"}

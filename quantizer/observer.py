@@ -1,7 +1,6 @@
 """What calibration learns about one tensor."""
 
 import math
-import statistics
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +17,6 @@ HEADROOM = {8: 1.0, 16: 2.0}
 class Range:
     low: float
     high: float
-    typical: float = 0.0  # the root mean square of an ordinary row, which outliers do not move
 
     @property
     def peak(self) -> float:
@@ -38,19 +36,13 @@ class RangeObserver(ObserverBase):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.numel():
             low, high = map(float, x.aminmax())
-            norms = torch.linalg.vector_norm(x, dim=-1)
-            typical = float(norms.median()) / math.sqrt(x.numel() / norms.numel())
             # NaN would vanish in min and max, so it counts as unbounded.
-            self.seen.append(Range(low, high, typical) if low <= high else Range(-math.inf, math.inf))
+            self.seen.append(Range(low, high) if low <= high else Range(-math.inf, math.inf))
         return x
 
     def range(self) -> Range:
         seen = self.seen or [Range(0.0, 0.0)]
-        return Range(
-            min(each.low for each in seen),
-            max(each.high for each in seen),
-            statistics.median(each.typical for each in seen),
-        )
+        return Range(min(each.low for each in seen), max(each.high for each in seen))
 
     def calculate_qparams(self) -> tuple[torch.Tensor, torch.Tensor]:
         grid = self.range().grid(self.quant_max.bit_length())

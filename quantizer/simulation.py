@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from qnn_export.graph import nodes, ops
-from qnn_export.graph.execute import Execution
+from qnn_export.graph.execute import Execution, linear
 from qnn_export.quantizer.encodings import Encodings
 from qnn_export.quantizer.weights import QuantizedWeight, dense
 
@@ -58,4 +58,9 @@ def simulate(
 
 
 def _conv1x1(x: torch.Tensor, weight: Any, bias: torch.Tensor | None) -> torch.Tensor:
-    return ops.conv1x1(x, dense(weight), bias)
+    few = x.numel() <= _FEW_ROWS * x.shape[-1]
+    if not (few and isinstance(weight, QuantizedWeight) and x.is_cpu and x.dtype == torch.float32):
+        return linear(x, dense(weight), bias)
+    rows = x.reshape(-1, x.shape[-1]).contiguous()
+    result = torch._weight_int8pack_mm(rows, weight.kept_integers, weight.scales)
+    return (result if bias is None else result + bias).view(*x.shape[:-1], -1)

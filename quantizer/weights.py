@@ -1,6 +1,8 @@
 """Weights on the device's exact grids: LPBQ and per-channel integers."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
 
 import torch
 
@@ -64,8 +66,24 @@ class QuantizedWeight:
         blocks = self.levels.unflatten(1, (self.multipliers.shape[1], -1))
         return (blocks * self.multipliers.to(torch.int8)[..., None]).flatten(1)
 
+    def split(self, sizes: list[int]) -> list["QuantizedWeight"]:
+        """The weights of layers that were stacked along their outputs."""
+        spans = [slice(*span) for span in pairwise(accumulate(sizes, initial=0))]
+        blocks = self.multipliers
+        return [
+            QuantizedWeight(
+                self.bits, self.levels[s], self.scales[s], None if blocks is None else blocks[s]
+            )
+            for s in spans
+        ]
+
     def dequantize(self) -> torch.Tensor:
-        return self.integers() * self.scales.view(-1, *[1] * (self.levels.ndim - 1))
+        return self.integers().float().mul_(self.scales.view(-1, *[1] * (self.levels.ndim - 1)))
+
+    @cached_property
+    def kept_integers(self) -> torch.Tensor:
+        """For decoding, which reads every weight again for each token."""
+        return self.integers().contiguous()
 
 
 def dense(weight: torch.Tensor | QuantizedWeight) -> torch.Tensor:

@@ -21,6 +21,10 @@ def _method(path: Path, name: str) -> Any:
     return _program(path).load_method(name)
 
 
+def load(path: Path, method: str) -> None:
+    _method(path, method)
+
+
 def run(path: Path, method: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
     outputs = _method(path, method)([torch.from_numpy(array) for array in inputs])
     return [tensor.numpy() for tensor in outputs]

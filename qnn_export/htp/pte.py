@@ -12,6 +12,7 @@ from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 from executorch.exir.backend.compile_spec_schema import CompileSpec
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from executorch.exir.passes import MemoryPlanningPass
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
 Spec = tuple[tuple[int, ...], torch.dtype]
 
@@ -59,15 +60,14 @@ class DelegateCall(torch.nn.Module):
         return [results[self.order.index(position)] for position in range(len(self.order))]
 
 
-def write_pte(
-    methods: Mapping[str, tuple[torch.nn.Module, tuple[Any, ...]]], path: Path
-) -> None:
+def write_pte(methods: Mapping[str, tuple[torch.nn.Module, tuple[Any, ...]]], path: Path) -> None:
     """Write each module as a method. The contexts never enter memory, and each is stored once."""
     programs = {name: torch.export.export(*method) for name, method in methods.items()}
     checks = exir.EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True)
     # The caller's buffers are used in place: the KV cache is not copied at each step.
     planning = MemoryPlanningPass(alloc_graph_input=False)
-    config = exir.ExecutorchBackendConfig(memory_planning_pass=planning)
+    initial_state = InitializedMutableBufferPass([""])  # a mutated buffer starts from its value
+    config = exir.ExecutorchBackendConfig(passes=[initial_state], memory_planning_pass=planning)
     emitted = exir.to_edge(programs, compile_config=checks).to_executorch(config)._emitter_output
     for blob in emitted.program.backend_delegate_data:
         blob.data = FileBackedData(blob.data)

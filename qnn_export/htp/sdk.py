@@ -25,7 +25,9 @@ def library_folder() -> Path:
         return folder
     wheel = importlib.util.find_spec("onnxruntime_qnn")
     if wheel is None or wheel.origin is None:
-        raise ExportError("Qualcomm's libraries are missing. Run: pip install onnxruntime-qnn==2.9.0")
+        raise ExportError(
+            "Qualcomm's libraries are missing. Run: pip install onnxruntime-qnn==2.9.0"
+        )
     return Path(wheel.origin).parent
 
 

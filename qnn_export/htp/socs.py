@@ -18,6 +18,10 @@ class Soc:
     def shares_weights(self) -> bool:
         return self.architecture >= 73
 
+    @property
+    def multiplies_16_bits(self) -> bool:
+        return self.architecture >= 73
+
 
 SOCS = {
     chip.name: Soc(chip.name, int(info.htp_info.htp_arch))

@@ -68,7 +68,11 @@ class Worker:
         if text:
             logger.debug(text)
         first = re.search(r"(?:\[ERROR\]|<E>|Error:).*", text)
-        return re.sub(r"\[ERROR\]|\[Qnn ExecuTorch\]:|QnnDsp|<E>", "", first[0]).strip() if first else ""
+        return (
+            re.sub(r"\[ERROR\]|\[Qnn ExecuTorch\]:|QnnDsp|<E>", "", first[0]).strip()
+            if first
+            else ""
+        )
 
     def close(self) -> None:
         self._stop()

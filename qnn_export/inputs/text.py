@@ -1,6 +1,8 @@
 """Read a user's text file."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 from qnn_export.errors import ExportError
 
@@ -18,3 +20,13 @@ def read_text(path: str | Path) -> str:
     if "\0" in text:
         raise ExportError(not_utf8)
     return text
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except ValueError as error:
+        raise ExportError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(content, dict):
+        raise ExportError(f"{path} should hold a JSON object.")
+    return content

@@ -6,7 +6,7 @@ from typing import Any
 from transformers import AutoConfig
 
 from qnn_export.errors import ExportError
-from qnn_export.models.checkpoint import read_json
+from qnn_export.inputs.text import read_json
 from qnn_export.models.family import Family, Qwen2, Qwen3
 from qnn_export.models.idefics3 import Idefics3
 from qnn_export.models.qwen2_5_vl import Qwen25VL
@@ -21,7 +21,6 @@ FAMILIES: dict[str, type[Family]] = {
     "qwen2_5_vl": Qwen25VL,
     "qwen3_vl": Qwen3VL,
     "idefics3": Idefics3,
-    "smolvlm": Idefics3,
 }
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts")
 

@@ -70,7 +70,9 @@ class Attention(nn.Module):
             for count in (shape.heads, shape.kv_heads)
         )
         # Subtracted from every cached key, which softmax does not notice.
-        self.centres = nn.ParameterList(torch.zeros(dim) for _ in range(shape.kv_heads * shape.cached))
+        self.centres = nn.ParameterList(
+            torch.zeros(dim) for _ in range(shape.kv_heads * shape.cached)
+        )
 
     def forward(
         self, x: Tensor, mask: Tensor, tables: Sequence[Tensor], past: Sequence[Tensor]
@@ -148,7 +150,10 @@ class Block(Piece):
     def examples(self, tokens: int, past: int) -> list[Tensor]:
         shape, heads, dim = self.shape, self.shape.kv_heads, self.shape.head_dim
         visible = tokens + past * shape.cached
-        inputs = [rows(tokens, shape.width), rows(tokens if shape.mask_rows else 1, visible, torch.bool)]
+        inputs = [
+            rows(tokens, shape.width),
+            rows(tokens if shape.mask_rows else 1, visible, torch.bool),
+        ]
         if shape.rotary:
             inputs += [rows(tokens, dim // 2), rows(tokens, dim // 2)]
         if shape.cached:

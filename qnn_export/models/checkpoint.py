@@ -1,17 +1,15 @@
 """Read a Hugging Face checkpoint one tensor at a time. Its code is never run."""
 
 import hashlib
-import json
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 
 from qnn_export.errors import ExportError
-from qnn_export.inputs.text import read_text
+from qnn_export.inputs.text import read_json
 from qnn_export.models.piece import Part, Stored, Weights
 
 # transformers 5 nests these deeper than the hub's older checkpoints do.
@@ -22,16 +20,6 @@ _RENAMED = (
 _DERIVED = re.compile(r"\.(inv_freq|position_ids)$")
 _FLOAT_TYPES = ("F32", "F16", "BF16")
 _ROWS_AT_ONCE = 8192
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(read_text(path))
-    except ValueError as error:
-        raise ExportError(f"{path} is not valid JSON: {error}.") from error
-    if not isinstance(content, dict):
-        raise ExportError(f"{path} should hold a JSON object.")
-    return content
 
 
 class Checkpoint:
@@ -71,7 +59,9 @@ class Checkpoint:
         """Refuse a tensor that is missing, misshapen, or there but unused."""
         for stored in expected:
             if stored.name not in self:
-                raise ExportError(f"The checkpoint in {self.folder} lacks the tensor {stored.name}.")
+                raise ExportError(
+                    f"The checkpoint in {self.folder} lacks the tensor {stored.name}."
+                )
             shape, dtype = self._headers[stored.name]
             if dtype not in _FLOAT_TYPES:
                 raise ExportError(

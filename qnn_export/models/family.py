@@ -54,7 +54,8 @@ class Family:
             width=text.hidden_size,
             heads=text.num_attention_heads,
             kv_heads=text.num_key_value_heads,
-            head_dim=getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads,
+            head_dim=getattr(text, "head_dim", None)
+            or text.hidden_size // text.num_attention_heads,
             ffn=text.intermediate_size,
             eps=text.rms_norm_eps,
             activation=text.hidden_act,
@@ -91,15 +92,23 @@ class Family:
 
     def _tied(self, name: str, other: str, stored: Container[str]) -> str:
         tied = any(getattr(each, "tie_word_embeddings", False) for each in (self.config, self.text))
-        return other if tied and f"{name}.weight" not in stored and f"{other}.weight" in stored else name
+        return (
+            other
+            if tied and f"{name}.weight" not in stored and f"{other}.weight" in stored
+            else name
+        )
 
     def layers(self) -> list[Part]:
         count = self.text.num_hidden_layers
         injections = self.tower.outputs[1:] if self.tower else []
         names = dict(_NAMES)
         if self.qk_norm:
-            names |= {f"attention.query_norms.{n}": "self_attn.q_norm" for n in range(self.shape.heads)}
-            names |= {f"attention.key_norms.{n}": "self_attn.k_norm" for n in range(self.shape.kv_heads)}
+            names |= {
+                f"attention.query_norms.{n}": "self_attn.q_norm" for n in range(self.shape.heads)
+            }
+            names |= {
+                f"attention.key_norms.{n}": "self_attn.k_norm" for n in range(self.shape.kv_heads)
+            }
         wires = ["x", *(f"x.{n}" for n in range(1, count)), "hidden"]
         block, parts = functools.cache(Block), []
         for n in range(count):

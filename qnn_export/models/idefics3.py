@@ -70,7 +70,9 @@ class SiglipTower(Tower):
         if padded or pixels.shape[-2:] != (self.vision.image_size,) * 2:
             raise ExportError(f"Each tile must fill {self.vision.image_size} pixels square.")
         # The pixel shuffle only reorders patches, so the host does it before the tower.
-        order = torch.arange(side**2).view(-1, scale, side // scale, scale).transpose(1, 2).flatten()
+        order = (
+            torch.arange(side**2).view(-1, scale, side // scale, scale).transpose(1, 2).flatten()
+        )
         # As transformers rounds them, which is not the identity for every side.
         borders = torch.arange(1 / side, 1.0, 1 / side)
         steps = torch.bucketize(torch.arange(side) * (1 / torch.tensor(side)), borders, right=True)

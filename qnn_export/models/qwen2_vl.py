@@ -40,7 +40,9 @@ class Qwen2VLTower(Tower):
 
     def block_shape(self) -> BlockShape:
         width = self.vision.embed_dim
-        return self.shape_of(width, int(width * self.vision.mlp_ratio), gated=False, layer_norm=True)
+        return self.shape_of(
+            width, int(width * self.vision.mlp_ratio), gated=False, layer_norm=True
+        )
 
     def shape_of(self, width: int, ffn: int, gated: bool, layer_norm: bool) -> BlockShape:
         heads, activation = self.vision.num_heads, self.vision.hidden_act
@@ -50,12 +52,17 @@ class Qwen2VLTower(Tower):
     def parts(self) -> list[Part]:
         vision, side = self.vision, self.vision.patch_size
         patch = vision.in_channels, vision.temporal_patch_size, side, side
-        embedding = PatchEmbedding(self.shape.width, patch, self.patch_bias, bool(self.position_table))
+        embedding = PatchEmbedding(
+            self.shape.width, patch, self.patch_bias, bool(self.position_table)
+        )
         blocks = [
             self.block_part(piece, n, f"visual.blocks.{n}", self.names)
             for n, piece in enumerate(self.blocks())
         ]
-        return [self.embedding_part(embedding, "visual.patch_embed.proj"), *self.with_mergers(blocks)]
+        return [
+            self.embedding_part(embedding, "visual.patch_embed.proj"),
+            *self.with_mergers(blocks),
+        ]
 
     def blocks(self) -> list[Block]:
         return [Block(self.shape)] * self.depth
@@ -85,7 +92,9 @@ class Qwen2VLTower(Tower):
 
     def tiles(self, inputs: Mapping[str, Any], table: torch.Tensor | None) -> list[Tile]:
         if inputs.get("image_grid_thw") is None:
-            raise ExportError("pixel_values came without image_grid_thw. Pass all the processor's outputs.")
+            raise ExportError(
+                "pixel_values came without image_grid_thw. Pass all the processor's outputs."
+            )
         grids = torch.as_tensor(inputs["image_grid_thw"])
         pixels = torch.as_tensor(inputs["pixel_values"]).float()
         if (grids[:, 0] != 1).any():
@@ -115,5 +124,7 @@ class Qwen2VL(Qwen2):
     def frequency_axes(self) -> torch.Tensor:
         sections = self.text.rope_parameters.get("mrope_section", [16, 24, 24])
         if sum(sections) != self.shape.head_dim // 2:
-            raise ExportError(f"mrope_section {sections} must add up to {self.shape.head_dim // 2}.")
+            raise ExportError(
+                f"mrope_section {sections} must add up to {self.shape.head_dim // 2}."
+            )
         return (torch.arange(len(sections)) % 3).repeat_interleave(torch.tensor(sections))

@@ -37,7 +37,9 @@ def find_source(model: str, revision: str | None = None) -> Source:
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     try:
         return Path(
-            snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*")
+            snapshot_download(
+                name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
+            )
         )
     except Exception as error:  # the hub's errors share no base class with its HTTP client's
         status = getattr(getattr(error, "response", None), "status_code", None)

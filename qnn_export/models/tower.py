@@ -71,7 +71,9 @@ class Tower:
                 sources[f"attention.{layer}"] = Fused(fused, index * width, 3 * width)
         inputs = [f"tower.{n}", "window" if piece.shape.mask_rows else "mask"]
         inputs += ["cos", "sin"] * piece.shape.rotary
-        return Part(f"vision.{n}", piece, sources, inputs, [f"tower.{n + 1}"], "vision", n, self.depth)
+        return Part(
+            f"vision.{n}", piece, sources, inputs, [f"tower.{n + 1}"], "vision", n, self.depth
+        )
 
     def embedding_part(self, piece: Piece, name: str) -> Part:
         inputs = ["patches", "places"] if self.position_table else ["patches"]

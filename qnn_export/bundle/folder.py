@@ -1,0 +1,141 @@
+"""Write a bundle whole or not at all, and open one only if it is intact."""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from qnn_export.bundle.manifest import FORMAT, Manifest
+from qnn_export.cache import file_digest
+from qnn_export.errors import ExportError
+from qnn_export.inputs.text import read_json, read_text
+
+PROGRAM, MANIFEST, CHECKSUMS = "model.pte", "manifest.json", "SHA256SUMS"
+HOST, PROCESSOR, REPORT = "host", "processor", "report.html"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    checksums: dict[str, str]  # by path within the folder
+
+
+def open_bundle(folder: str | Path) -> Bundle:
+    folder = Path(folder).expanduser().absolute()
+    if not (folder / MANIFEST).is_file():
+        raise ExportError(f"{folder} is not a bundle: it has no {MANIFEST}.")
+    content = read_json(folder / MANIFEST)
+    if isinstance(content.get("format"), int) and content["format"] > FORMAT:
+        raise ExportError(
+            f"{folder} has bundle format {content['format']}, newer than this release's {FORMAT}."
+            " Upgrade qnn-export."
+        )
+    checksums = _read_checksums(folder)
+    used = {PROGRAM, MANIFEST} | {n for n in _files(folder) if n.startswith((HOST, PROCESSOR))}
+    names = sorted(used | checksums.keys())
+
+    def intact(name: str) -> bool:
+        return (folder / name).is_file() and file_digest(folder / name) == checksums.get(name)
+
+    with ThreadPoolExecutor() as pool:
+        for name, good in zip(names, pool.map(intact, names), strict=True):
+            if not good:
+                raise ExportError(
+                    f"{folder / name} is missing, truncated or altered. Copy or export the bundle"
+                    " again."
+                )
+    try:
+        return Bundle(folder, Manifest.model_validate(content), checksums)
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"]))
+        raise ExportError(f"{folder / MANIFEST} is malformed at {where}.") from error
+
+
+def _read_checksums(folder: Path) -> dict[str, str]:
+    lines = read_text(folder / CHECKSUMS).splitlines()
+    rows = [re.fullmatch(r"([0-9a-f]{64})  (\w[\w.-]*(?:/\w[\w.-]*)*)", line) for line in lines]
+    if not all(rows):
+        raise ExportError(f"{folder / CHECKSUMS} is damaged. Copy or export the bundle again.")
+    return {row[2]: row[1] for row in rows if row}
+
+
+def _files(folder: Path) -> list[str]:
+    """File managers leave hidden files behind, which nothing reads."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name[0] != ".")
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def checksums_of(folder: Path) -> dict[str, str]:
+    return {name: file_digest(folder / name) for name in _files(folder) if name != CHECKSUMS}
+
+
+def check_destination(out: Path) -> None:
+    """Only an empty folder, or a bundle with nothing of the user's in it, may be replaced."""
+    if out.exists() and not out.is_dir():
+        raise ExportError(f"{out} is a file. Give --out a new folder.")
+    if Path.cwd().is_relative_to(out):
+        raise ExportError(f"{out} holds the current folder. Give --out a new folder.")
+    present = {
+        p.relative_to(out).as_posix() for p in out.rglob("*") if p.is_symlink() or not p.is_dir()
+    }
+    ours = set()
+    if {MANIFEST, CHECKSUMS} <= present and "qnn_version" in read_text(out / MANIFEST):
+        ours = {*_read_checksums(out), CHECKSUMS, REPORT}
+    if foreign := present - ours:
+        raise ExportError(
+            f"{out} holds {min(foreign)}, which is not part of a bundle. Give --out a new folder."
+        )
+
+
+@contextlib.contextmanager
+def staging(out: Path) -> Iterator[Path]:
+    """A folder beside `out`, which takes its place when the block ends well."""
+    check_destination(out)
+    stage = out.with_name(f".{out.name}.qnn-export-partial")
+    stage.mkdir(parents=True, exist_ok=True)
+    handle = os.open(stage, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        os.close(handle)
+        raise ExportError(f"Another export is writing to {out}.") from error
+    try:
+        fresh = stage / "bundle"
+        shutil.rmtree(fresh, ignore_errors=True)  # from an export that was killed
+        fresh.mkdir()
+        yield fresh
+        lines = (f"{value}  {name}\n" for name, value in checksums_of(fresh).items())
+        (fresh / CHECKSUMS).write_text("".join(lines))
+        check_destination(out)
+        _publish(fresh, out)
+    finally:
+        shutil.rmtree(stage)
+        os.close(handle)
+
+
+def _publish(fresh: Path, out: Path) -> None:
+    for name in _files(fresh):
+        with (fresh / name).open("rb") as file:
+            os.fsync(file.fileno())
+    if not out.exists():
+        fresh.rename(out)
+        return
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.renameat2(_AT_FDCWD, bytes(fresh), _AT_FDCWD, bytes(out), _RENAME_EXCHANGE) == 0:
+        return
+    if (code := ctypes.get_errno()) != errno.EINVAL:
+        raise OSError(code, os.strerror(code), str(out))
+    # This file system cannot swap two folders in one step.
+    out.rename(fresh.with_name("replaced"))
+    fresh.rename(out)

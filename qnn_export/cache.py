@@ -1,0 +1,106 @@
+"""Finished work, kept under a hash of everything that it was made from."""
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock
+
+from qnn_export.errors import ExportError
+
+_DEFAULT_LIMIT_GB = "20"
+_ENTRY = re.compile(r"[a-z]+-[0-9a-f]{64}")
+
+
+def digest(*ingredients: Any) -> str:
+    """Includes our own source, so that another release never meets a stale entry."""
+    return hashlib.sha256(repr((_source_digest(), ingredients)).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def _source_digest() -> str:
+    package = Path(__file__).parent
+    files = sorted(path for depth in ("*.py", "*/*.py", "*/*/*.py") for path in package.glob(depth))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A place to write, which becomes `path` only once it is whole."""
+    partial = path.with_name(path.name + ".partial")
+    yield partial
+    partial.replace(path)
+
+
+class Cache:
+    """While any process has it open, nothing is evicted."""
+
+    def __init__(self) -> None:
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        self.root = Path(os.environ.get("QNN_EXPORT_CACHE") or Path(home, "qnn-export")).absolute()
+        limit = os.environ.get("QNN_EXPORT_CACHE_GB") or _DEFAULT_LIMIT_GB
+        if not re.fullmatch(r"\d+(\.\d+)?", limit):
+            raise ExportError(f"QNN_EXPORT_CACHE_GB is {limit!r}. Give a number of gigabytes.")
+        self._limit = float(limit) * 1e9
+
+    def __enter__(self) -> Self:
+        self.root.mkdir(parents=True, exist_ok=True)
+        self._handle = os.open(self.root, os.O_RDONLY)
+        fcntl.flock(self._handle, fcntl.LOCK_SH)
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(self._handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not failure:  # otherwise the next run resumes from what is here
+                self._evict()
+        os.close(self._handle)
+
+    @contextlib.contextmanager
+    def entry(self, kind: str, key: str) -> Iterator[Path]:
+        """A folder that no other process writes to meanwhile."""
+        folder = self.root / f"{kind}-{key}"
+        folder.mkdir(exist_ok=True)
+        with FileLock(folder / "lock"):
+            folder.touch()
+            yield folder
+
+    def file(self, kind: str, key: str, write: Callable[[Path], Any]) -> Path:
+        """The file for `key`, which `write` makes unless an intact one is kept."""
+        with self.entry(kind, key) as folder:
+            path = folder / "data"
+            if not is_sealed(path):
+                with replacing(path) as partial:
+                    write(partial)
+                seal(path)
+            return path
+
+    def _evict(self) -> None:
+        entries = [path for path in self.root.iterdir() if _ENTRY.fullmatch(path.name)]
+        total = 0
+        for entry in sorted(entries, key=lambda path: -path.stat().st_mtime):
+            total += sum(file.stat().st_size for file in entry.rglob("*"))
+            if total > self._limit:
+                shutil.rmtree(entry)
+
+
+def seal(path: Path) -> None:
+    path.with_name(path.name + ".sha256").write_text(file_digest(path))
+
+
+def is_sealed(path: Path) -> bool:
+    """False after a power cut or a fault of the disk, as well as before the work is done."""
+    stamp = path.with_name(path.name + ".sha256")
+    return path.is_file() and stamp.is_file() and stamp.read_bytes() == file_digest(path).encode()

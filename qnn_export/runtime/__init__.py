@@ -1,0 +1,1 @@
+"""Run a bundle: one generation loop over the simulation, the emulator or a phone."""

@@ -1,0 +1,164 @@
+"""Small random checkpoints of every family, built by transformers with no download."""
+
+import json
+
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from qnn_export.inputs.calibration import read_calibration
+
+VOCABULARY = 640  # more than the tokenizer has, as in real checkpoints
+CONTROLS = [
+    *("<|endoftext|>", "<|im_start|>", "<|im_end|>"),
+    *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"),
+    *("<image>", "<fake_token_around_image>", "<end_of_utterance>", "<global-img>"),
+]
+TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.content is string %}{{ m.content }}"
+    "{% else %}{% for p in m.content %}{% if p.type == 'image' %}PICTURE{% else %}{{ p.text }}"
+    "{% endif %}{% endfor %}{% endif %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+TEXT = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "bos_token_id": 0,
+    "eos_token_id": 2,
+}
+QWEN_IDS = {
+    "vision_start_token_id": 3,
+    "vision_end_token_id": 4,
+    "image_token_id": 5,
+    "video_token_id": 6,
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+TEXT_FAMILIES = ("llama", "llama3", "qwen2", "qwen3")
+VISION_FAMILIES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "idefics3")
+
+
+def config_of(family, **changes):
+    text = TEXT | changes
+    rope = {"rope_type": "default", "rope_theta": 200.0}
+    mrope = text | {"rope_parameters": rope | {"mrope_section": [6, 5, 5]}}
+    tower = {"depth": 2, "num_heads": 2}
+    newer = tower | {"hidden_size": 64, "intermediate_size": 108, "out_hidden_size": 128}
+    siglip = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
+    siglip |= {"num_attention_heads": 2, "image_size": 64, "patch_size": 8}
+    return {
+        "llama": lambda: hf.LlamaConfig(**text, attention_bias=True, mlp_bias=True),
+        "llama3": lambda: hf.LlamaConfig(**text, rope_parameters=dict(LLAMA3_ROPE)),
+        "qwen2": lambda: hf.Qwen2Config(**text, tie_word_embeddings=True),
+        "qwen3": lambda: hf.Qwen3Config(**text, head_dim=48),
+        "qwen2_vl": lambda: hf.Qwen2VLConfig(
+            text_config=mrope,
+            vision_config=tower | {"embed_dim": 64, "hidden_size": 128, "mlp_ratio": 2},
+            tie_word_embeddings=True,
+            **QWEN_IDS,
+        ),
+        "qwen2_5_vl": lambda: hf.Qwen2_5_VLConfig(
+            text_config=mrope,
+            vision_config=newer | {"window_size": 56, "fullatt_block_indexes": [1]},
+            **QWEN_IDS,
+        ),
+        "qwen3_vl": lambda: hf.Qwen3VLConfig(
+            text_config=mrope | {"head_dim": 32},
+            vision_config=newer | {"num_position_embeddings": 36, "deepstack_visual_indexes": [0]},
+            **QWEN_IDS,
+        ),
+        "idefics3": lambda: hf.Idefics3Config(
+            text_config=text | {"model_type": "llama"},
+            vision_config=siglip,
+            scale_factor=2,
+            image_token_id=7,
+            pad_token_id=0,
+        ),
+    }[family]()
+
+
+def tokenizer():
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=600, special_tokens=CONTROLS, initial_alphabet=alphabet, show_progress=False
+    )
+    core.train_from_iterator((sample.text for sample in read_calibration(None)), trainer)
+    return hf.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<|im_end|>")
+
+
+def processor_of(family):
+    words = tokenizer()
+    if family in TEXT_FAMILIES:
+        words.chat_template = TEMPLATE
+        return words
+    if family == "idefics3":
+        size = {"longest_edge": 64}
+        pictures = hf.Idefics3ImageProcessor(size={"longest_edge": 128}, max_image_size=size)
+        template = TEMPLATE.replace("PICTURE", "<image>")
+        return hf.Idefics3Processor(pictures, words, image_seq_len=16, chat_template=template)
+    kind = {
+        "qwen2_vl": hf.Qwen2VLProcessor,
+        "qwen2_5_vl": hf.Qwen2_5_VLProcessor,
+        "qwen3_vl": hf.Qwen3VLProcessor,
+    }[family]
+    video = hf.Qwen3VLVideoProcessor() if family == "qwen3_vl" else hf.Qwen2VLVideoProcessor()
+    pictures = hf.Qwen2VLImageProcessor(patch_size=16 if family == "qwen3_vl" else 14)
+    template = TEMPLATE.replace("PICTURE", "<|vision_start|><|image_pad|><|vision_end|>")
+    return kind(pictures, words, video, chat_template=template)
+
+
+def loader_of(config):
+    seeing = hasattr(config, "vision_config")
+    return hf.AutoModelForImageTextToText if seeing else hf.AutoModelForCausalLM
+
+
+@torch.no_grad()
+def build(family, **changes):
+    """Attention and logits are sharp, so that a wrong position or mask changes the result."""
+    torch.manual_seed(0)
+    config = config_of(family, **changes)
+    model = loader_of(config).from_config(config).float().eval()
+    for name, weight in model.named_parameters():
+        if weight.ndim == 1:
+            weight.normal_(0, 0.1).add_(name.endswith("weight") * (1.4 if "q_norm" in name else 1))
+            continue
+        loud = ("q_proj", "k_proj", "qkv", "lm_head", "embed_tokens")
+        gain = 1.5 if any(part in name for part in loud) else 0.7
+        weight.normal_(0, gain * weight[0].numel() ** -0.5)
+    return model
+
+
+def write(folder, family, model=None, **saving):
+    (model or build(family)).save_pretrained(folder, **saving)
+    processor_of(family).save_pretrained(folder)
+    return folder
+
+
+def reference(folder):
+    """transformers' float model and processor."""
+    config = hf.AutoConfig.from_pretrained(folder)
+    model = loader_of(config).from_pretrained(folder, dtype=torch.float32).eval()
+    return model.requires_grad_(False), hf.AutoProcessor.from_pretrained(folder)
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def kl(wanted, actual):
+    wanted, actual = wanted.log_softmax(-1), actual.log_softmax(-1)
+    return float((wanted.exp() * (wanted - actual)).sum(-1).mean())
