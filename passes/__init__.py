@@ -1,5 +1,7 @@
 """FX passes, one a file. Each rewrites a graph in place and keeps what it computes."""
 
+from collections.abc import Callable, Sequence
+
 from torch.fx import GraphModule
 
 from qnn_export.graph.rewrite import tidy
@@ -27,8 +29,10 @@ PIPELINE = (
 )
 
 
-def run_passes(module: GraphModule) -> GraphModule:
-    for rewrite in PIPELINE:
+def run_passes(
+    module: GraphModule, pipeline: Sequence[Callable[[GraphModule], None]] = PIPELINE
+) -> GraphModule:
+    for rewrite in pipeline:
         rewrite(module)
         tidy(module)
     return module

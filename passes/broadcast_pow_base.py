@@ -1,6 +1,6 @@
 """Give a power's base the result's shape: the HTP returns zeros for a smaller quantized one.
 
-    pow(constant(3.0), x[10, 10])  ->  pow(expand(constant(3.0), [10, 10]), x)
+pow(constant(3.0), x[10, 10])  ->  pow(expand(constant(3.0), [10, 10]), x)
 """
 
 from torch.fx import GraphModule

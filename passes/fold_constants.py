@@ -1,6 +1,6 @@
 """Compute what depends on no input.
 
-    add(x, mul(c1, c2))  ->  add(x, c3)
+add(x, mul(c1, c2))  ->  add(x, c3)
 """
 
 import operator

@@ -1,6 +1,6 @@
 """Turn Python numbers into constants, and give both operands the type that PyTorch computes in.
 
-    mul(int_tensor, 0.5)  ->  mul(to(int_tensor, float32), constant(0.5))
+mul(int_tensor, 0.5)  ->  mul(to(int_tensor, float32), constant(0.5))
 """
 
 import torch

@@ -1,6 +1,6 @@
 """Run linear layers as 1x1 convolutions, the only form in which the HTP takes LPBQ weights.
 
-    linear(x[1, 128, C], w, b)  ->  reshape(conv1x1(reshape(x, [1, 8, 16, C]), w, b))
+linear(x[1, 128, C], w, b)  ->  reshape(conv1x1(reshape(x, [1, 8, 16, C]), w, b))
 """
 
 import math

@@ -1,6 +1,6 @@
 """Hide masked scores with a value just below the row's least, which has a quantized range.
 
-    softmax(where(keep, x, -inf))  ->  softmax(where(keep, x, amin(x) - 20))
+softmax(where(keep, x, -inf))  ->  softmax(where(keep, x, amin(x) - 20))
 """
 
 from torch.fx import GraphModule

@@ -1,6 +1,6 @@
 """Keep only the last of a run of reshapes.
 
-    reshape(reshape(x, a), b)  ->  reshape(x, b)
+reshape(reshape(x, a), b)  ->  reshape(x, b)
 """
 
 from torch.fx import GraphModule

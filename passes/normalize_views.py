@@ -1,8 +1,8 @@
 """Spell every way of viewing a tensor as a reshape or a slice, and drop copies.
 
-    unsqueeze(x, 0)  ->  reshape(x, [1, ...])
-    select(x, 1, -1) ->  reshape(slice(x, 1, n - 1, n))
-    split(x, [2, 3]) ->  slice(x, 0, 0, 2), slice(x, 0, 2, 5)
+unsqueeze(x, 0)  ->  reshape(x, [1, ...])
+select(x, 1, -1) ->  reshape(slice(x, 1, n - 1, n))
+split(x, [2, 3]) ->  slice(x, 0, 0, 2), slice(x, 0, 2, 5)
 """
 
 from itertools import accumulate

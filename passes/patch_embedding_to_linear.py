@@ -1,6 +1,6 @@
 """A convolution whose kernel covers its whole input is a linear layer, and so becomes a 1x1 one.
 
-    conv3d(x[N, 3, 2, 14, 14], w[O, 3, 2, 14, 14])  ->  linear(x[N, 1176], w[O, 1176])
+conv3d(x[N, 3, 2, 14, 14], w[O, 3, 2, 14, 14])  ->  linear(x[N, 1176], w[O, 1176])
 """
 
 from torch.fx import GraphModule

@@ -1,7 +1,7 @@
 """Choose every tensor's encoding from its observed range and its operator's precision."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,16 +58,28 @@ def encode(
     ranges: Mapping[str, Range],
     precision: Callable[[Node], Precision],
     fixed: Mapping[str, Encoding] | None = None,
+    apart: Collection[Node] = (),
 ) -> Encodings:
-    """`precision` says what each operator computes in; `fixed` pins results by node name."""
+    """`precision` says what each operator computes in; `fixed` pins results by node name.
+
+    An operator that only moves values keeps their encoding, unless it is in `apart`.
+    """
     encodings, fixed = Encodings(), fixed or {}
     for node in graph.nodes:
         if node.op == "output" or nodes.is_constant(node):
             continue
         wanted = precision(node)
         if node.target in ops.MOVES_DATA:
-            if inherited := encodings.results.get(nodes.arguments(node)[0].name):
-                encodings.results[node.name] = inherited
+            moved = nodes.arguments(node)[0]
+            held = kept = encodings.results.get(moved.name)
+            if nodes.is_float(node) and nodes.is_constant(moved):
+                kept = _constant(node, moved, constants, wanted)
+            elif held and (node in apart or Float.FULL in (held, wanted)):
+                kept = _activation(node, moved, held, ranges, wanted)
+            if kept:
+                encodings.results[node.name] = kept
+            if kept and kept != held:
+                encodings.operands[node.name] = {moved.name: kept}
             continue
         if nodes.is_float(node):
             encodings.results[node.name] = fixed.get(node.name) or _result(node, ranges, wanted)
@@ -101,7 +113,11 @@ def _activation(
         return wanted
     if user.target is aten.matmul.default and operand is user.args[1]:
         # The second matrix takes the place of a weight: symmetric, and it may be narrower.
-        if isinstance(held, Grid) and held.bits <= wanted and held.zero_point == 2 ** (held.bits - 1):
+        if (
+            isinstance(held, Grid)
+            and held.bits <= wanted
+            and held.zero_point == 2 ** (held.bits - 1)
+        ):
             return held
         return ranges[source(operand).name].grid(wanted, symmetric=True)
     if isinstance(held, Grid) and held.bits == wanted:

@@ -1,6 +1,7 @@
 """From an `nn.Module` to a flat graph of ATen operators."""
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule, Node
 
-from qnn_export.graph.ops import aten
+from qnn_export.graph.ops import RESIZES, aten
 from qnn_export.graph.rewrite import constants, faked, tidy
 
 # The HTP runs these whole, or a pass of ours takes them apart better than PyTorch would.
@@ -18,6 +19,10 @@ _KEPT_WHOLE = (
     aten.layer_norm.default,
     aten.rms_norm.default,
     aten.scaled_dot_product_attention.default,
+    aten.softplus.default,
+    aten.mish.default,
+    aten.prelu.default,
+    *RESIZES,
 )
 
 
@@ -27,16 +32,19 @@ def _decompositions() -> dict[Any, Any]:
     return {op: rule for op, rule in table.items() if op not in _KEPT_WHOLE}
 
 
-def export_program(module: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
+def export_program(
+    module: torch.nn.Module, inputs: tuple[Any, ...], named: dict[str, Any] | None = None
+) -> ExportedProgram:
     with torch.no_grad():
-        program = torch.export.export(module, inputs, strict=False)
+        program = torch.export.export(module, inputs, named, strict=False)
         return program.run_decompositions(_decompositions())
 
 
-def flatten(program: ExportedProgram) -> GraphModule:
+def flatten(program: ExportedProgram, state_inputs: Collection[str] = ()) -> GraphModule:
     """The program's graph, whose inputs are the user's and whose weights are constants.
 
-    A constant is keyed by its name in the state dict, with `/` for each dot.
+    A constant is keyed by its name in the state dict, with `/` for each dot. The buffers named in
+    `state_inputs` stay inputs.
     """
     module = GraphModule(torch.nn.Module(), Graph())
     state = program.state_dict | program.constants
@@ -44,7 +52,7 @@ def flatten(program: ExportedProgram) -> GraphModule:
     copies: dict[Node, Node] = {}
     for node in program.graph.nodes:
         spec = specs[node.name] if node.op == "placeholder" else None
-        if spec and spec.kind != InputKind.USER_INPUT:
+        if spec and spec.kind != InputKind.USER_INPUT and spec.target not in state_inputs:
             key = str(spec.target).replace(".", "/")
             constants(module)[key] = state[str(spec.target)].detach()
             copy = module.graph.create_node("get_attr", key, name=node.name)

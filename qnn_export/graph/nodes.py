@@ -59,8 +59,18 @@ def scope(node: Node) -> str:
     return next(reversed(stack.values()))[0] if stack else ""
 
 
-def describe(node: Node) -> str:
-    """The node, and the line of the user's code that made it."""
+def source_line(node: Node) -> str:
+    """The file and line of the user's code that made the node, if known."""
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     ours = [frame for frame in frames if "/torch/" not in frame[0]] or frames
-    return f"{node.name} ({node.target})" + (" at {}:{}".format(*ours[-1]) if ours else "")
+    return "{}:{}".format(*ours[-1]) if ours else ""
+
+
+def describe(node: Node) -> str:
+    where = source_line(node)
+    return f"{node.name} ({node.target})" + (f" at {where}" if where else "")
+
+
+def observed(node: Node) -> tuple[float, float]:
+    """The least and greatest value seen before the passes ran; zeros if the node was not seen."""
+    return node.graph.owning_module.meta.get("observed", {}).get(node.name, (0.0, 0.0))  # type: ignore[union-attr]

@@ -1,5 +1,6 @@
 """Turn a quantized graph's nodes into QNN operators."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,12 +11,16 @@ from torch.fx import Node
 
 from qnn_export.errors import ExportError
 from qnn_export.graph import nodes
+from qnn_export.graph.ops import aten
 from qnn_export.htp.netlist import Netlist, Op, Tensor
 from qnn_export.quantizer.grid import Encoding, Float, Grid
 from qnn_export.quantizer.simulation import Quantized
 from qnn_export.quantizer.weights import dense
 
-_PLAIN_TYPES = {torch.bool: "BOOL_8", torch.int32: "INT_32"}
+# The HTP computes with 32-bit integers; `wide_integers` says where those will not do.
+_PLAIN_TYPES = {torch.bool: "BOOL_8", torch.int32: "INT_32", torch.int64: "INT_32"}
+_INT32 = torch.iinfo(torch.int32)
+_HIGHEST_RANK = 5
 
 
 class Unsupported(ExportError):
@@ -45,10 +50,37 @@ class Lowering:
         self.quantized: Quantized
 
     def add_input(self, shape: Sequence[int], dtype: torch.dtype, held: Encoding | None) -> Tensor:
-        tensor = _tensor(shape, dtype, held)
+        if dtype == torch.int64:
+            # The runtime gives a port its input's shape unless their ranks differ.
+            rows = (1, math.prod(shape)) if len(shape) == 2 else (math.prod(shape),)
+            tensor = Tensor((*rows, 2), "INT_32")
+        elif dtype == torch.uint8 and not held:
+            tensor = Tensor(_stored_shape(shape), "UINT_8")
+        else:
+            tensor = _tensor(shape, dtype, held)
         tensor.port = "input", self._inputs
         self._inputs += 1
-        return tensor
+        return self.reshape(self._saturated(tensor), shape) if dtype == torch.int64 else tensor
+
+    def _saturated(self, words: Tensor) -> Tensor:
+        """The nearest int32 to each int64, read as two words. The HTP's own cast would wrap."""
+        shape, leading = (*words.shape[:-1], 1), [(0, size, 1) for size in words.shape[:-1]]
+
+        def word(at: int) -> Tensor:
+            ranges = np.array([*leading, (at, at + 1, 1)], np.int32)
+            return self.emit("StridedSlice", [words], like(words, shape), ranges=ranges)
+
+        def number(value: int) -> Tensor:
+            return self.constant(torch.full((1,) * len(shape), value), None)
+
+        def choose(test: str, first: Tensor, second: Tensor, *branches: Tensor) -> Tensor:
+            holds = self.emit(f"ElementWise{test}", [first, second], Tensor(shape, "BOOL_8"))
+            return self.emit("ElementWiseSelect", [holds, *branches], like(words, shape))
+
+        low, high = word(0), word(1)
+        sign_word = choose("Less", low, number(0), number(-1), number(0))
+        nearest = choose("Less", high, number(0), number(_INT32.min), number(_INT32.max))
+        return choose("Equal", high, sign_word, low, nearest)
 
     def add_output(self, tensor: Tensor) -> None:
         if tensor.port or tensor.data is not None:
@@ -57,6 +89,9 @@ class Lowering:
         self._outputs += 1
 
     def add_node(self, node: Node, builder: Callable[..., Any]) -> None:
+        rank = max(len(nodes.shape(each)) for each in (node, *node.all_input_nodes))
+        if rank > _HIGHEST_RANK and node.target is not aten.reshape.default:
+            raise Unsupported(f"the HTP has no tensors of rank {rank}")
         self.tensors[node] = builder(self, node, *nodes.arguments(node))
 
     def read(self, user: Node, operand: Node) -> Tensor:
@@ -74,6 +109,8 @@ class Lowering:
 
     def constant(self, value: torch.Tensor, encoding: Encoding | None) -> Tensor:
         tensor = _tensor(value.shape, value.dtype, encoding)
+        if value.dtype == torch.int64:
+            value = value.clamp(_INT32.min, _INT32.max).int()
         tensor.data = (encoding.encode(value) if encoding else value).contiguous().numpy()
         return tensor
 
@@ -97,10 +134,11 @@ class Lowering:
         return output
 
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-        if tensor.shape == tuple(shape):
+        shape = _stored_shape(shape)
+        if tensor.shape == shape:
             return tensor
         if tensor.data is not None:
-            return replace(tensor, shape=tuple(shape))
+            return replace(tensor, shape=shape)
         return self.emit("Reshape", [tensor], like(tensor, shape))
 
     def permute(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
@@ -128,7 +166,13 @@ def output_order(netlist: Netlist) -> list[int]:
     return [port[1] for port in ports if port]
 
 
+def _stored_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """A tensor of too high a rank is held flat, so it can still be reshaped, taken or given."""
+    return (math.prod(shape),) if len(shape) > _HIGHEST_RANK else tuple(shape)
+
+
 def _tensor(shape: Sequence[int], dtype: torch.dtype, encoding: Encoding | None) -> Tensor:
+    shape = _stored_shape(shape)
     if encoding:
         return encoded(shape, encoding)
     if dtype not in _PLAIN_TYPES:

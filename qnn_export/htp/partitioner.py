@@ -1,6 +1,7 @@
 """Decide, node by node, what runs on the HTP, by asking the real backend."""
 
-import re
+import operator
+from collections.abc import Collection, Sequence
 
 from torch.fx import Graph, Node
 
@@ -21,6 +22,7 @@ def refusals(graph: Graph, quantized: Quantized, soc: Soc, compiler: Worker) -> 
 
 
 def refusal(node: Node, quantized: Quantized, soc: Soc, compiler: Worker) -> str | None:
+    """Why the node cannot run on the HTP with these encodings. None if it can."""
     if node.target not in BUILDERS:
         return "the HTP has no such operator"
     try:
@@ -29,8 +31,24 @@ def refusal(node: Node, quantized: Quantized, soc: Soc, compiler: Worker) -> str
             return None
     except (Unsupported, BackendError) as error:
         return str(error)
-    complaint = re.sub(r"\s+", " ", compiler.complaint)
+    complaint = " ".join(compiler.complaint.replace("[4294967295]", "an argument").split())
     return f"the {soc.name} backend rejects it" + (f": {complaint}" if complaint else "")
+
+
+def partition(calls: Sequence[Node], on_cpu: Collection[Node]) -> list[list[Node]]:
+    """Stages that alternate between the CPU and the HTP, the CPU first. Any may be empty.
+
+    Each node joins the earliest stage that can feed it, which makes the stages fewest.
+    """
+    stage_of: dict[Node, int] = {}
+    for node in calls:
+        ready = max((stage_of.get(operand, 0) for operand in node.all_input_nodes), default=0)
+        delegated = node not in on_cpu and node.target is not operator.getitem
+        stage_of[node] = ready + (ready % 2 != delegated)
+    stages: list[list[Node]] = [[] for _ in range(max(stage_of.values(), default=0) + 1)]
+    for node, stage in stage_of.items():
+        stages[stage].append(node)
+    return stages
 
 
 def _alone(node: Node, quantized: Quantized) -> Netlist:

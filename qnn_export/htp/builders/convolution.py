@@ -42,7 +42,9 @@ def conv2d(
         return lower.emit(kind, [image, kernel], result, **params)
     offsets = lower.value(bias)
     if image.scale is None:
-        return lower.emit(kind, [image, kernel, lower.constant(offsets, Float.HALF)], result, **params)
+        return lower.emit(
+            kind, [image, kernel, lower.constant(offsets, Float.HALF)], result, **params
+        )
 
     scales = np.float32(image.scale) * np.asarray(kernel.scale)
     steps = np.rint(offsets.double().numpy() / scales)

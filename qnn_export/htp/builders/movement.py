@@ -48,3 +48,17 @@ def cat(lower: Lowering, node: Node, parts: list[Node], axis: int) -> Tensor:
     if len(tensors) == 1:
         return tensors[0]
     return lower.emit("Concat", tensors, lower.result(node), axis=axis % len(nodes.shape(node)))
+
+
+@builds(aten.index_select.default)
+def index_select(lower: Lowering, node: Node, x: Node, axis: int, index: Node) -> Tensor:
+    operands = [lower.read(node, x), lower.read(node, index)]
+    axis %= len(nodes.shape(x))
+    return lower.emit("Gather", operands, lower.result(node), axis=np.int32(axis))
+
+
+@builds(aten.gather.default)
+def gather(lower: Lowering, node: Node, x: Node, axis: int, index: Node, _: bool) -> Tensor:
+    operands = [lower.read(node, x), lower.read(node, index)]
+    axis %= len(nodes.shape(x))
+    return lower.emit("GatherElements", operands, lower.result(node), axis=axis)

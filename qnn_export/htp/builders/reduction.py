@@ -3,10 +3,10 @@
 import torch
 from torch.fx import Node
 
-from qnn_export.graph import nodes
+from qnn_export.graph import nodes, ops
 from qnn_export.graph.ops import aten
 from qnn_export.htp.builders.registry import builds
-from qnn_export.htp.lowering import Lowering, Unsupported
+from qnn_export.htp.lowering import Lowering, Unsupported, like
 from qnn_export.htp.netlist import Tensor
 from qnn_export.quantizer.grid import Encoding, Float, Grid
 
@@ -30,8 +30,37 @@ def reduce(
 
 @builds(aten._softmax.default)
 def softmax(lower: Lowering, node: Node, x: Node, axis: int, _: bool) -> Tensor:
-    axis %= len(nodes.shape(x))
-    return lower.emit("Softmax", [lower.read(node, x)], lower.result(node), axis=axis)
+    tensor, result = lower.read(node, x), lower.result(node)
+    last = len(tensor.shape) - 1
+    if axis in (-1, last):
+        return lower.emit("Softmax", [tensor], result, axis=last)
+    swap = list(range(last + 1))  # the HTP takes only the last axis
+    swap[axis], swap[last] = last, swap[axis]
+    rows = lower.permute(tensor, swap)
+    return lower.permute(lower.emit("Softmax", [rows], like(result, rows.shape), axis=last), swap)
+
+
+@builds(aten.cumsum.default)
+def cumsum(lower: Lowering, node: Node, x: Node, axis: int, *_: object) -> Tensor:
+    params = {"axis": axis % len(nodes.shape(x)), "exclusive": False, "reverse": False}
+    return lower.emit("CumulativeSum", [lower.read(node, x)], lower.result(node), **params)
+
+
+@builds(aten.argmax.default, aten.argmin.default)
+def position(lower: Lowering, node: Node, x: Node, axis: int, _: bool) -> Tensor:
+    kind = "Argmax" if node.target is aten.argmax.default else "Argmin"
+    tensor, axis = lower.read(node, x), axis % len(nodes.shape(x))
+    kept = like(lower.result(node), (*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :]))
+    lower.emit(kind, [tensor], kept, axis=axis, keep_dims=True)
+    return lower.reshape(kept, nodes.shape(node))
+
+
+@builds(ops.top_indices)
+def top_indices(lower: Lowering, node: Node, x: Node, k: int) -> Tensor:
+    tensor, indices = lower.read(node, x), lower.result(node)
+    lower.emit("TopK", [tensor], like(tensor, indices.shape), k=k)
+    lower.netlist[-1].outputs.append(indices)
+    return indices
 
 
 @builds(aten.matmul.default)
