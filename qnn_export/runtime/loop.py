@@ -10,6 +10,7 @@ import torch
 from qnn_export.bundle.manifest import Manifest, Port
 from qnn_export.bundle.network import port_dtype
 from qnn_export.runtime.request import Picture, Request
+from qnn_export.runtime.sampling import GREEDY, Sampling
 
 Wires = dict[str, torch.Tensor]
 
@@ -33,11 +34,26 @@ class Timings:
     on_phone: bool = False
 
 
+class Engine(Protocol):
+    """What runs requests: the loop below, or the runner on a phone."""
+
+    timings: Timings
+    used: int  # tokens in the cache
+
+    def logits(self, request: Request) -> torch.Tensor: ...
+
+    def generate(
+        self, request: Request, max_new_tokens: int, sampling: Sampling = GREEDY
+    ) -> Iterator[int]: ...
+
+    def see(self, picture: Picture) -> Wires: ...
+
+
 class Loop:
     def __init__(self, manifest: Manifest, backend: Backend) -> None:
         self.manifest, self.backend = manifest, backend
         self.timings = Timings()
-        self.used = 0  # tokens in the cache
+        self.used = 0
         ports = {port.name: port for port in manifest.methods["decode"].inputs}
         self._cache = {
             cache.input: _filled(ports[cache.input], cache.fill) for cache in manifest.caches
@@ -52,14 +68,16 @@ class Loop:
             into.copy_(scores.flatten(0, -2)[: len(rows)])
         return logits
 
-    def generate(self, request: Request, max_new_tokens: int) -> Iterator[int]:
+    def generate(
+        self, request: Request, max_new_tokens: int, sampling: Sampling = GREEDY
+    ) -> Iterator[int]:
         """Ends at a stop token, which is not given, or when the context is full."""
         self.backend.ready(["head", "decode"])
         hidden, position = self._prefill(request)[-1], float(request.positions.max()) + 1
         started = time.perf_counter()
-        while self.timings.new_tokens < max_new_tokens:
+        for draw in sampling.draws(min(max_new_tokens, self.manifest.context)):
             logits = self._call("head", {"hidden": hidden})["logits"].flatten()
-            token = int(logits[: self.manifest.vocabulary].argmax())
+            token = sampling.choose(logits[: self.manifest.vocabulary], draw)
             if self.timings.new_tokens:
                 self.timings.decode += time.perf_counter() - started
             else:

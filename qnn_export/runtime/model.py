@@ -12,7 +12,7 @@ from qnn_export.bundle.network import network_of
 from qnn_export.bundle.parts import TABLES
 from qnn_export.errors import ExportError
 from qnn_export.models import load_family
-from qnn_export.runtime.loop import Loop
+from qnn_export.runtime.loop import Engine, Loop
 from qnn_export.runtime.prompts import PictureSource, Prompter, Turn
 from qnn_export.runtime.request import Request, prepare
 from qnn_export.runtime.simulation import Simulation
@@ -38,7 +38,7 @@ class Model:
         self.network = network_of(bundle)
         self.engine = self._engine()
 
-    def _engine(self) -> Loop:
+    def _engine(self) -> Engine:
         if self.on == "simulation":
             return Loop(self.manifest, Simulation(self.network, self.manifest.methods))
         # Only this target pays for importing ExecuTorch.

@@ -1,0 +1,51 @@
+"""Checkpoints and bundles, each made once for the whole run, whichever worker needs it first."""
+
+import os
+
+import pytest
+from filelock import FileLock
+
+CONTEXT, BUCKETS = 256, "4x6,8x10"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_folder(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QNN_EXPORT_CACHE", str(folder / "cache"))
+        yield folder
+
+
+def _once(folder, make):
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            make(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def checkpoint(shared_folder):
+    """`checkpoint(family)` is a folder that tests must not change."""
+    import checkpoints
+
+    return lambda family: _once(
+        shared_folder / f"checkpoint-{family}", lambda folder: checkpoints.write(folder, family)
+    )
+
+
+@pytest.fixture(scope="session")
+def bundle(shared_folder, checkpoint):
+    """`bundle(family, recipe)` is a folder that tests must not change."""
+    from qnn_export.pipeline.export import export_model
+
+    def find(family, recipe="w8a16"):
+        buckets = BUCKETS if family.endswith("_vl") else None
+        return _once(
+            shared_folder / f"bundle-{family}-{recipe}",
+            lambda out: export_model(
+                str(checkpoint(family)), out, recipe=recipe, context=CONTEXT, buckets=buckets
+            ),
+        )
+
+    return find
