@@ -13,7 +13,7 @@ from typing import NoReturn
 from qnn_export.errors import ExportError
 
 # Each is a module of `qnn_export.commands`, with `add_arguments` and `run`.
-COMMANDS = ("export", "generate", "estimate", "recipes")
+COMMANDS = ("export", "generate", "eval", "estimate", "recipes")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -17,3 +17,12 @@ def add_bundle(parser: argparse.ArgumentParser) -> None:
 def add_target(parser: argparse.ArgumentParser) -> None:
     targets = "simulation (the default), emulator or adb[:SERIAL]"
     parser.add_argument("--on", metavar="TARGET", default="simulation", help=targets)
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    where = "the float model's folder or hub name, if it has moved since the export"
+    parser.add_argument("--source", metavar="MODEL", help=where)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")

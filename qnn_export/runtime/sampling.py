@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import torch
 
 from qnn_export.errors import ExportError
+from qnn_export.runtime.options import TOP_K
 
 
 @dataclass(frozen=True)
 class Sampling:
     temperature: float = 0.0  # zero is greedy
-    top_k: int = 40
+    top_k: int = TOP_K
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -1,0 +1,1 @@
+"""Measure a bundle against the float model that it was exported from."""
