@@ -17,6 +17,7 @@ from qnn_export.errors import ExportError
 
 _DEFAULT_LIMIT_GB = "20"
 _ENTRY = re.compile(r"[a-z]+-[0-9a-f]{64}")
+_MARK = ".qnn-export"  # a name alone does not show that a folder is ours to delete
 
 
 def digest(*ingredients: Any) -> str:
@@ -40,8 +41,11 @@ def _source_digest() -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """A place to write, which becomes `path` only once it is whole."""
     partial = path.with_name(path.name + ".partial")
-    yield partial
-    partial.replace(path)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 class Cache:
@@ -49,30 +53,41 @@ class Cache:
 
     def __init__(self) -> None:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        self.root = Path(os.environ.get("QNN_EXPORT_CACHE") or Path(home, "qnn-export")).absolute()
+        root = Path(os.environ.get("QNN_EXPORT_CACHE") or Path(home, "qnn-export"))
+        self.root = root.expanduser().absolute()
+        self._used: set[Path] = set()
         limit = os.environ.get("QNN_EXPORT_CACHE_GB") or _DEFAULT_LIMIT_GB
         if not re.fullmatch(r"\d+(\.\d+)?", limit):
             raise ExportError(f"QNN_EXPORT_CACHE_GB is {limit!r}. Give a number of gigabytes.")
         self._limit = float(limit) * 1e9
 
     def __enter__(self) -> Self:
-        self.root.mkdir(parents=True, exist_ok=True)
-        self._handle = os.open(self.root, os.O_RDONLY)
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            self._handle = os.open(self.root, os.O_RDONLY)
+        except OSError as error:
+            raise ExportError(
+                f"Cannot keep the cache in {self.root}: {error.strerror}. Set QNN_EXPORT_CACHE to"
+                " another folder."
+            ) from error
         fcntl.flock(self._handle, fcntl.LOCK_SH)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(self._handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not failure:  # otherwise the next run resumes from what is here
-                self._evict()
-        os.close(self._handle)
+        try:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(self._handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._evict(spared=self._used if failure else set())  # the next run resumes
+        finally:
+            os.close(self._handle)
 
     @contextlib.contextmanager
     def entry(self, kind: str, key: str) -> Iterator[Path]:
         """A folder that no other process writes to meanwhile."""
         folder = self.root / f"{kind}-{key}"
         folder.mkdir(exist_ok=True)
+        (folder / _MARK).touch()
+        self._used.add(folder)
         with FileLock(folder / "lock"):
             folder.touch()
             yield folder
@@ -87,13 +102,21 @@ class Cache:
                 seal(path)
             return path
 
-    def _evict(self) -> None:
-        entries = [path for path in self.root.iterdir() if _ENTRY.fullmatch(path.name)]
+    def _evict(self, spared: set[Path]) -> None:
+        """Keep the most recently used entries that fit."""
+        named = (path for path in self.root.iterdir() if _ENTRY.fullmatch(path.name))
+        entries = [path for path in named if not path.is_symlink() and (path / _MARK).is_file()]
         total = 0
         for entry in sorted(entries, key=lambda path: -path.stat().st_mtime):
-            total += sum(file.stat().st_size for file in entry.rglob("*"))
-            if total > self._limit:
-                shutil.rmtree(entry)
+            size = sum(file.lstat().st_size for file in entry.rglob("*"))
+            if total + size <= self._limit or entry in spared:
+                total += size
+                continue
+            # The mark goes last, so that a deletion that is cut short is finished next time.
+            for file in entry.iterdir():
+                if file.name != _MARK and not file.is_dir():
+                    file.unlink()
+            shutil.rmtree(entry)
 
 
 def seal(path: Path) -> None:

@@ -20,7 +20,9 @@ from qnn_export.errors import ExportError
 from qnn_export.inputs.text import read_json, read_text
 
 PROGRAM, MANIFEST, CHECKSUMS = "model.pte", "manifest.json", "SHA256SUMS"
-HOST, PROCESSOR, REPORT = "host", "processor", "report.html"
+HOST, PROCESSOR = "host", "processor"
+REPORT, CASES = "report.html", "eval-cases.json"  # added later by `report` and `eval`
+_REPLACED = "replaced"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -35,14 +37,21 @@ def open_bundle(folder: str | Path) -> Bundle:
     folder = Path(folder).expanduser().absolute()
     if not (folder / MANIFEST).is_file():
         raise ExportError(f"{folder} is not a bundle: it has no {MANIFEST}.")
-    content = read_json(folder / MANIFEST)
+    try:
+        content = read_json(folder / MANIFEST)
+    except ExportError as error:
+        raise ExportError(
+            f"{folder / MANIFEST} is damaged. Copy or export the bundle again."
+        ) from error
     if isinstance(content.get("format"), int) and content["format"] > FORMAT:
         raise ExportError(
             f"{folder} has bundle format {content['format']}, newer than this release's {FORMAT}."
             " Upgrade qnn-export."
         )
+    if not (folder / CHECKSUMS).is_file():
+        raise ExportError(f"{folder / CHECKSUMS} is missing. Copy or export the bundle again.")
     checksums = _read_checksums(folder)
-    used = {PROGRAM, MANIFEST} | {n for n in _files(folder) if n.startswith((HOST, PROCESSOR))}
+    used = {PROGRAM, MANIFEST} | {n for n in _files(folder) if n.split("/")[0] in (HOST, PROCESSOR)}
     names = sorted(used | checksums.keys())
 
     def intact(name: str) -> bool:
@@ -72,8 +81,8 @@ def _read_checksums(folder: Path) -> dict[str, str]:
 
 def _files(folder: Path) -> list[str]:
     """File managers leave hidden files behind, which nothing reads."""
-    paths = (path for path in folder.rglob("*") if path.is_file() and path.name[0] != ".")
-    return sorted(path.relative_to(folder).as_posix() for path in paths)
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return sorted(name for name in names if "/." not in f"/{name}")
 
 
 def checksums_of(folder: Path) -> dict[str, str]:
@@ -86,16 +95,29 @@ def check_destination(out: Path) -> None:
         raise ExportError(f"{out} is a file. Give --out a new folder.")
     if Path.cwd().is_relative_to(out):
         raise ExportError(f"{out} holds the current folder. Give --out a new folder.")
-    present = {
-        p.relative_to(out).as_posix() for p in out.rglob("*") if p.is_symlink() or not p.is_dir()
-    }
-    ours = set()
-    if {MANIFEST, CHECKSUMS} <= present and "qnn_version" in read_text(out / MANIFEST):
-        ours = {*_read_checksums(out), CHECKSUMS, REPORT}
-    if foreign := present - ours:
+    if os.path.ismount(out):
         raise ExportError(
-            f"{out} holds {min(foreign)}, which is not part of a bundle. Give --out a new folder."
+            f"{out} is a mount point, and cannot be replaced. Give --out {out}/model."
         )
+    parent = next(path for path in out.parents if path.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
+        raise ExportError(f"{parent} is not a folder that you may write to. Give another --out.")
+    ours = _bundle_paths(out)
+    for path in out.rglob("*"):  # lazily, as a mistaken --out may be a whole home folder
+        if (name := path.relative_to(out)) not in ours or path.is_symlink():
+            raise ExportError(
+                f"{out} holds {name}, which is not part of a bundle. Give --out a new folder."
+            )
+
+
+def _bundle_paths(folder: Path) -> set[Path]:
+    try:
+        if "qnn_version" not in read_text(folder / MANIFEST):
+            return set()
+        files = {Path(name) for name in (*_read_checksums(folder), CHECKSUMS, REPORT, CASES)}
+    except ExportError:
+        return set()
+    return files | {parent for file in files for parent in file.parents}
 
 
 @contextlib.contextmanager
@@ -112,7 +134,9 @@ def staging(out: Path) -> Iterator[Path]:
         raise ExportError(f"Another export is writing to {out}.") from error
     try:
         fresh = stage / "bundle"
-        shutil.rmtree(fresh, ignore_errors=True)  # from an export that was killed
+        _put_back(stage, out)
+        for leftover in stage.iterdir():  # from an export that was killed
+            shutil.rmtree(leftover)
         fresh.mkdir()
         yield fresh
         lines = (f"{value}  {name}\n" for name, value in checksums_of(fresh).items())
@@ -120,22 +144,35 @@ def staging(out: Path) -> Iterator[Path]:
         check_destination(out)
         _publish(fresh, out)
     finally:
-        shutil.rmtree(stage)
-        os.close(handle)
+        try:
+            _put_back(stage, out)
+            shutil.rmtree(stage)
+        finally:
+            os.close(handle)
+
+
+def _put_back(stage: Path, out: Path) -> None:
+    """Restore the earlier bundle, if an export stopped between moving it away and replacing it."""
+    if (stage / _REPLACED).exists() and not out.exists():
+        (stage / _REPLACED).rename(out)
 
 
 def _publish(fresh: Path, out: Path) -> None:
     for name in _files(fresh):
         with (fresh / name).open("rb") as file:
             os.fsync(file.fileno())
-    if not out.exists():
-        fresh.rename(out)
-        return
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.renameat2(_AT_FDCWD, bytes(fresh), _AT_FDCWD, bytes(out), _RENAME_EXCHANGE) == 0:
-        return
-    if (code := ctypes.get_errno()) != errno.EINVAL:
-        raise OSError(code, os.strerror(code), str(out))
-    # This file system cannot swap two folders in one step.
-    out.rename(fresh.with_name("replaced"))
+    if out.exists():
+        if _exchange(fresh, out):
+            return
+        out.rename(fresh.with_name(_REPLACED))
     fresh.rename(out)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swap two folders in one step. False where the file system cannot."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.renameat2(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0:
+        return True
+    if (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+        raise OSError(code, os.strerror(code), str(other))
+    return False

@@ -9,17 +9,19 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from qnn_export.errors import ExportError
-from qnn_export.inputs.text import read_json
 from qnn_export.models.piece import Part, Stored, Weights
+from qnn_export.models.source import INDEX, WEIGHTS, weight_files
 
 # transformers 5 nests these deeper than the hub's older checkpoints do.
 _RENAMED = (
     (r"^(model\.(language|text)_model|language_model\.model)\.", "model."),
     (r"^(model\.|language_model\.)(?=visual\.|lm_head\.|vision_model\.|connector\.)", ""),
+    (r"^(?=embed_tokens\.|layers\.|norm\.)", "model."),  # a decoder saved without its head
 )
 _DERIVED = re.compile(r"\.(inv_freq|position_ids)$")
-_FLOAT_TYPES = ("F32", "F16", "BF16")
+_FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
 _ROWS_AT_ONCE = 8192
+_SAVE_AGAIN = "Download or save the model again."
 
 
 class Checkpoint:
@@ -32,14 +34,18 @@ class Checkpoint:
                 with safe_open(path, "pt") as file:
                     for key in file.keys():  # noqa: SIM118
                         name, header = _usual_name(key), file.get_slice(key)
+                        if name in self._where:
+                            raise ExportError(
+                                f"The checkpoint holds {name} twice, the second time as {key} in"
+                                f" {path.name}. {_SAVE_AGAIN}"
+                            )
                         self._where[name] = path, key
                         self._headers[name] = tuple(header.get_shape()), header.get_dtype()
             except (SafetensorError, OSError) as error:
                 raise ExportError(f"Cannot read {path} ({error}). Download it again.") from error
 
     def _files(self) -> list[Path]:
-        single = self.folder / "model.safetensors"
-        index = self.folder / "model.safetensors.index.json"
+        single, index = self.folder / WEIGHTS, self.folder / INDEX
         if single.is_file():
             return [single]
         if not index.is_file():
@@ -47,10 +53,7 @@ class Checkpoint:
                 f"{self.folder} has no model.safetensors. Pickled .bin weights can run code and are"
                 " not read: save the model again with save_pretrained."
             )
-        names = sorted(set(read_json(index).get("weight_map", {}).values()))
-        if stray := [name for name in names if Path(name).name != name]:
-            raise ExportError(f"{index} names {stray[0]!r}, which is not in its own folder.")
-        return [self.folder / name for name in names]
+        return [self.folder / name for name in weight_files(self.folder)]
 
     def __contains__(self, name: str) -> bool:
         return name in self._where
@@ -60,7 +63,7 @@ class Checkpoint:
         for stored in expected:
             if stored.name not in self:
                 raise ExportError(
-                    f"The checkpoint in {self.folder} lacks the tensor {stored.name}."
+                    f"The checkpoint in {self.folder} lacks the tensor {stored.name}. {_SAVE_AGAIN}"
                 )
             shape, dtype = self._headers[stored.name]
             if dtype not in _FLOAT_TYPES:
@@ -70,12 +73,13 @@ class Checkpoint:
             if shape != stored.shape:
                 raise ExportError(
                     f"{stored.name} has shape {list(shape)}, but config.json implies"
-                    f" {list(stored.shape)}."
+                    f" {list(stored.shape)}. Use the config.json that was saved with these weights."
                 )
         unused = self._where.keys() - {stored.name for stored in expected}
         if unused := {name for name in unused if not _DERIVED.search(name)}:
             raise ExportError(
                 f"The checkpoint has the tensor {min(unused)}, for which config.json has no place."
+                " Use the config.json that was saved with these weights, or remove the tensor."
             )
 
     def digest(self) -> str:
@@ -88,7 +92,7 @@ class Checkpoint:
             for start in range(0, shape[0], _ROWS_AT_ONCE):
                 values = self._rows(Stored(name, shape, start, _ROWS_AT_ONCE))
                 if not torch.stack(values.aminmax()).isfinite().all():
-                    raise ExportError(f"The tensor {name} holds NaN or infinity.")
+                    raise ExportError(f"The tensor {name} holds NaN or infinity. {_SAVE_AGAIN}")
                 digest.update(values.contiguous().view(torch.uint8).numpy())
         return digest.hexdigest()
 

@@ -9,13 +9,17 @@ import torch
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from qnn_export.errors import ExportError
-from qnn_export.models.block import Block, BlockShape
+from qnn_export.models.block import ACTIVATIONS, Block, BlockShape
 from qnn_export.models.ends import Head
+from qnn_export.models.features import STATIC_ROPE_TYPES, unknown_rope
 from qnn_export.models.piece import Fused, Part, Stored
-from qnn_export.models.tower import Tower
+from qnn_export.models.tower import Tower, require_sizes
 
 _EMBEDDING, _HEAD = "model.embed_tokens", "lm_head"
-_STATIC_ROPE_TYPES = ("default", "linear", "llama3")
+_SIZES = (
+    *("vocab_size", "hidden_size", "intermediate_size"),
+    *("num_hidden_layers", "num_attention_heads", "num_key_value_heads"),
+)
 _NAMES = {
     "attention.norm": "input_layernorm",
     "attention.query": "self_attn.q_proj",
@@ -39,13 +43,9 @@ class Family:
     def __init__(self, config: Any) -> None:
         self.config, self.text = config, config.get_text_config()
         text = self.text
-        if "sliding_attention" in (getattr(text, "layer_types", None) or ()):
-            raise ExportError("This model has an active sliding window, which is not implemented.")
-        if (kind := text.rope_parameters["rope_type"]) not in _STATIC_ROPE_TYPES:
-            raise ExportError(f"The RoPE type {kind!r} is not implemented.")
-        for holder in (text.rope_parameters, vars(text)):
-            if holder.get("partial_rotary_factor") not in (None, 1):
-                raise ExportError("RoPE with a partial_rotary_factor is not implemented.")
+        if (kind := text.rope_parameters.get("rope_type")) not in STATIC_ROPE_TYPES:
+            raise unknown_rope(kind)
+        require_sizes(text, *_SIZES)
         biases = ["query", "key", "value"] * self.qkv_bias
         if not self.qkv_bias:
             biases += ["query", "key", "value", "output"] * getattr(text, "attention_bias", False)
@@ -64,10 +64,40 @@ class Family:
             cached=True,
         )
         self.tower = self.tower_type(config) if self.tower_type else None
+        self._check()
+
+    def _check(self) -> None:
+        for shape in (self.shape, self.tower.shape) if self.tower else (self.shape,):
+            if shape.activation not in ACTIVATIONS:
+                raise ExportError(
+                    f"The activation {shape.activation!r} is not implemented. Export a model with"
+                    f" one of {', '.join(ACTIVATIONS)}."
+                )
+        if self.shape.heads % self.shape.kv_heads or self.shape.head_dim % 2:
+            raise ExportError(
+                "In config.json, num_key_value_heads must divide num_attention_heads, and a"
+                " head's width must be even."
+            )
+        if not self.frequencies().isfinite().all():
+            raise ExportError("The RoPE settings in config.json give NaN or infinity. Mend them.")
 
     def frequency_axes(self) -> torch.Tensor:
         """Which of a token's positions turns each rotary pair. Text models have only one."""
         return torch.zeros(self.shape.head_dim // 2, dtype=torch.int64)
+
+    def mrope_sections(self, default: list[int], interleaved: bool) -> torch.Tensor:
+        """How many rotary pairs turn with time, with the row and with the column."""
+        rope, pairs = self.text.rope_parameters, self.shape.head_dim // 2
+        if bool(rope.get("mrope_interleaved", interleaved)) != interleaved:
+            raise ExportError(
+                f"mrope_interleaved is {str(not interleaved).lower()}, which is not implemented"
+                f" for {self.config.model_type}. Check the model_type in config.json."
+            )
+        sections = rope.get("mrope_section", default)
+        whole = isinstance(sections, list) and all(isinstance(n, int) and n >= 0 for n in sections)
+        if not whole or len(sections) != 3 or sum(sections) != pairs:
+            raise ExportError(f"mrope_section {sections} must be 3 counts that add up to {pairs}.")
+        return torch.tensor(sections)
 
     def frequencies(self) -> torch.Tensor:
         """[position axes, pairs]: a token's positions times this matrix are its angles."""

@@ -10,7 +10,7 @@ from qnn_export.models.block import ALL_BIASES, Block, BlockShape
 from qnn_export.models.ends import Merger, PatchEmbedding
 from qnn_export.models.family import Family
 from qnn_export.models.piece import Part, Stored
-from qnn_export.models.tower import Tile, Tower
+from qnn_export.models.tower import Tile, Tower, require_sizes
 
 _NAMES = {
     "attention.norm": "layer_norm1",
@@ -28,6 +28,8 @@ class SiglipTower(Tower):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         vision, heads = self.vision, self.vision.num_attention_heads
+        require_sizes(vision, "num_hidden_layers", "num_attention_heads", "patch_size")
+        require_sizes(config, "scale_factor")
         self.side = vision.image_size // vision.patch_size
         self.depth, self.group = vision.num_hidden_layers, config.scale_factor**2
         self.buckets, self.calibration_patches = (self.side**2,), self.side**2
@@ -61,14 +63,18 @@ class SiglipTower(Tower):
     def processor_options(self) -> dict[str, Any]:
         return {"do_image_splitting": False}  # the default's 17 tiles overflow the usual context
 
-    def tiles(self, inputs: Mapping[str, Any], table: torch.Tensor | None) -> list[Tile]:
+    def tiles(self, inputs: Mapping[str, torch.Tensor], table: torch.Tensor | None) -> list[Tile]:
         assert table is not None
-        pixels = torch.as_tensor(inputs["pixel_values"]).float().flatten(0, -4)
+        pixels, pixels_a_side = inputs["pixel_values"], self.vision.image_size
         size, side, scale = self.vision.patch_size, self.side, self.config.scale_factor
         mask = inputs.get("pixel_attention_mask")
-        padded = mask is not None and not torch.as_tensor(mask).all()
-        if padded or pixels.shape[-2:] != (self.vision.image_size,) * 2:
-            raise ExportError(f"Each tile must fill {self.vision.image_size} pixels square.")
+        tile_shape = self.vision.num_channels, pixels_a_side, pixels_a_side
+        if pixels.shape[-3:] != tile_shape or (mask is not None and not mask.all()):
+            raise ExportError(
+                f"Each tile in pixel_values must fill {pixels_a_side} pixels square, with no"
+                " padding. Use this model's own processor."
+            )
+        pixels = pixels.reshape(-1, *tile_shape)
         # The pixel shuffle only reorders patches, so the host does it before the tower.
         order = (
             torch.arange(side**2).view(-1, scale, side // scale, scale).transpose(1, 2).flatten()
@@ -87,5 +93,5 @@ class Idefics3(Family):
 
     def __init__(self, config: Any) -> None:
         if (kind := config.text_config.model_type) != "llama":
-            raise ExportError(f"SmolVLM with a {kind} decoder is not implemented.")
+            raise ExportError(f"SmolVLM with a {kind} decoder is not implemented. Use Llama's.")
         super().__init__(config)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from PIL.Image import Image, Resampling
+from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 from transformers.vision_utils import get_vision_position_ids
 
 from qnn_export.errors import ExportError
@@ -13,7 +14,7 @@ from qnn_export.models.block import ALL_BIASES, Block, BlockShape
 from qnn_export.models.ends import Merger, PatchEmbedding
 from qnn_export.models.family import Qwen2
 from qnn_export.models.piece import Part
-from qnn_export.models.tower import Tile, Tower
+from qnn_export.models.tower import Tile, Tower, require_sizes
 
 
 class Qwen2VLTower(Tower):
@@ -33,10 +34,12 @@ class Qwen2VLTower(Tower):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
+        require_sizes(self.vision, "depth", "num_heads", "spatial_merge_size")
+        require_sizes(self.vision, "patch_size", "temporal_patch_size")
         self.merge = self.vision.spatial_merge_size
         self.depth, self.group, self.shape = self.vision.depth, self.merge**2, self.block_shape()
         if (kind := self.vision.rope_parameters["rope_type"]) != "axial":
-            raise ExportError(f"The vision RoPE type {kind!r} is not implemented.")
+            raise ExportError(f"The vision RoPE type {kind!r} is not implemented. Use axial.")
 
     def block_shape(self) -> BlockShape:
         width = self.vision.embed_dim
@@ -76,31 +79,47 @@ class Qwen2VLTower(Tower):
     def fit(self, picture: Image, processor: Any, patches: int) -> tuple[Image, bool]:
         """The processor's own choice of size, but within the bucket whatever the proportions."""
         side, limits = self.vision.patch_size * self.merge, processor.image_processor.size
-        most = max(min(patches // self.group, limits["longest_edge"] // side**2), 1)
-        exact = picture.width / side, picture.height / side
-        grid = [max(round(size), 1) for size in exact]
-        shrunk, least = math.prod(grid) > most, limits["shortest_edge"] / side**2
-        if math.prod(grid) < least and not shrunk:
-            grid = [math.ceil(size * math.sqrt(least / math.prod(exact))) for size in exact]
-        if math.prod(grid) > most:
+        exact, most = (picture.width / side, picture.height / side), max(patches // self.group, 1)
+        try:
+            own = smart_resize(*picture.size, side, limits["shortest_edge"], limits["longest_edge"])
+            grid = [size // side for size in own]
+        except ValueError:  # a sliver, which the processor would refuse
+            grid = [max(round(size), 1) for size in exact]
+        if crowded := math.prod(grid) > most:
             grid = [max(int(size * math.sqrt(most / math.prod(exact))), 1) for size in exact]
             grid = [min(size, most) for size in grid]  # a sliver's short side was rounded up
-        return picture.resize((grid[0] * side, grid[1] * side), Resampling.BICUBIC), shrunk
+        size, method = (grid[0] * side, grid[1] * side), processor.image_processor.resample
+        return picture.resize(size, Resampling(method)), crowded and math.prod(grid) < math.prod(
+            exact
+        )
+
+    def processor_settings(self) -> dict[str, Any]:
+        sizes = {name: getattr(self.vision, name) for name in ("patch_size", "temporal_patch_size")}
+        return sizes | {"merge_size": self.merge}
 
     def processor_options(self) -> dict[str, Any]:
         return {"do_resize": False}
 
-    def tiles(self, inputs: Mapping[str, Any], table: torch.Tensor | None) -> list[Tile]:
+    def tiles(self, inputs: Mapping[str, torch.Tensor], table: torch.Tensor | None) -> list[Tile]:
         if inputs.get("image_grid_thw") is None:
             raise ExportError(
                 "pixel_values came without image_grid_thw. Pass all the processor's outputs."
             )
-        grids = torch.as_tensor(inputs["image_grid_thw"])
-        pixels = torch.as_tensor(inputs["pixel_values"]).float()
+        grids, pixels, vision = inputs["image_grid_thw"], inputs["pixel_values"], self.vision
+        misshapen = grids.shape[1:] != (3,) or grids.is_floating_point()
+        if misshapen or (grids < 1).any() or (grids[:, 1:] % self.merge).any():
+            raise ExportError(
+                "image_grid_thw must give each picture's frames, rows and columns, the last two as"
+                f" multiples of {self.merge}. Use this model's own processor."
+            )
         if (grids[:, 0] != 1).any():
             raise ExportError("Video is not implemented. Pass its frames as pictures.")
-        if len(pixels) != grids.prod(1).sum():
-            raise ExportError("pixel_values and image_grid_thw disagree on the number of patches.")
+        values = vision.in_channels * vision.temporal_patch_size * vision.patch_size**2
+        if list(pixels.shape) != (wanted := [int(grids.prod(1).sum()), values]):
+            raise ExportError(
+                f"pixel_values has shape {list(pixels.shape)}, but image_grid_thw and the model"
+                f" imply {wanted}. Use this model's own processor."
+            )
         dim, theta = self.shape.head_dim // 2, self.vision.rope_parameters["rope_theta"]
         speeds = 1 / theta ** (torch.arange(0, dim, 2) / dim)
         tiles = []
@@ -122,9 +141,4 @@ class Qwen2VL(Qwen2):
     tower_type: type[Tower] = Qwen2VLTower
 
     def frequency_axes(self) -> torch.Tensor:
-        sections = self.text.rope_parameters.get("mrope_section", [16, 24, 24])
-        if sum(sections) != self.shape.head_dim // 2:
-            raise ExportError(
-                f"mrope_section {sections} must add up to {self.shape.head_dim // 2}."
-            )
-        return (torch.arange(len(sections)) % 3).repeat_interleave(torch.tensor(sections))
+        return torch.arange(3).repeat_interleave(self.mrope_sections([16, 24, 24], False))

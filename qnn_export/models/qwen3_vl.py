@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from transformers.vision_utils import get_vision_interpolation_indices_and_weights
 
+from qnn_export.errors import ExportError
 from qnn_export.models.block import BlockShape
 from qnn_export.models.ends import Merger
 from qnn_export.models.family import Qwen3
@@ -25,6 +26,12 @@ class Qwen3VLTower(Qwen2VLTower):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.taps = self.vision.deepstack_visual_indexes
+        layers = config.text_config.num_hidden_layers
+        if not len(set(self.taps) & set(range(self.depth))) == len(self.taps) <= layers:
+            raise ExportError(
+                f"deepstack_visual_indexes {list(self.taps)} must name different blocks below"
+                f" {self.depth}, and at most {layers} of them."
+            )
         self.outputs = ["x", *(f"deep.{n}" for n in range(len(self.taps)))]
         shape = self.vision.num_position_embeddings, self.shape.width
         self.position_table = Stored("visual.pos_embed.weight", shape)
@@ -62,6 +69,6 @@ class Qwen3VL(Qwen3):
     tower_type = Qwen3VLTower
 
     def frequency_axes(self) -> torch.Tensor:
-        sections = torch.tensor(self.text.rope_parameters.get("mrope_section", [24, 20, 20]))
+        sections = self.mrope_sections([24, 20, 20], True)
         pairs = torch.arange(self.shape.head_dim // 2)
         return torch.where(pairs // 3 < sections[pairs % 3], pairs % 3, 0)

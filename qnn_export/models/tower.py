@@ -7,8 +7,15 @@ from typing import Any
 import torch
 from PIL.Image import Image
 
+from qnn_export.errors import ExportError
 from qnn_export.models.block import Block, BlockShape
 from qnn_export.models.piece import Fused, Part, Piece, Stored
+
+
+def require_sizes(config: Any, *names: str) -> None:
+    for name in names:
+        if not isinstance(size := getattr(config, name), int) or size < 1:
+            raise ExportError(f"In config.json, {name} is {size!r}. Make it one number above zero.")
 
 
 @dataclass
@@ -55,10 +62,14 @@ class Tower:
         """The picture as the processor should get it, and whether it had to shrink."""
         return picture, False
 
+    def processor_settings(self) -> dict[str, Any]:
+        """What the image processor's attributes must be, for its patches to suit this tower."""
+        return {}
+
     def processor_options(self) -> dict[str, Any]:
         return {}
 
-    def tiles(self, inputs: Mapping[str, Any], table: torch.Tensor | None) -> list[Tile]:
+    def tiles(self, inputs: Mapping[str, torch.Tensor], table: torch.Tensor | None) -> list[Tile]:
         """The pictures in a processor's output, in order."""
         raise NotImplementedError
 

@@ -58,7 +58,9 @@ def build_corpus(samples: Sequence[Sample], prompter: Prompter, context: int) ->
     tower, chooser = prompter.family.tower, random.Random(0)
     own, built_in = _shuffled(samples), _shuffled(read_calibration(None))
     if not tower and samples != read_calibration(None) and any(each.images for each in own):
-        raise ExportError("The calibration file has pictures, but this is a text model.")
+        raise ExportError(
+            "The calibration file has pictures, but this is a text model. Remove them."
+        )
     seen = set(own)
     everything = [*own, *(each for each in built_in if each not in seen)]
     pictured = [each for each in everything if each.images] if tower else []
@@ -99,7 +101,9 @@ def _prompt(sample: Sample, prompter: Prompter, shares: Iterator[float]) -> Prom
     ]
     turns = [Turn("user", sample.text, pictures)]
     turns += [Turn("assistant", sample.answer)] if sample.answer else []
-    return prompter.prompt(prompter.chat(turns))
+    # Llama 3's template would put in today's date, and yesterday's work would not resume.
+    dated = {} if prompter.family.tower else {"date_string": "26 Jul 2024"}
+    return prompter.prompt(prompter.chat(turns, **dated))
 
 
 def _pack(

@@ -1,7 +1,7 @@
 """Everything that can be decided, or refused, before any real work."""
 
 import math
-import re
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +12,13 @@ from qnn_export.htp.socs import Soc
 from qnn_export.models.checkpoint import Checkpoint
 from qnn_export.models.family import Family
 from qnn_export.models.piece import Part, Stored
+from qnn_export.pipeline.options import MAX_CONTEXT as MAX_CONTEXT
+from qnn_export.pipeline.options import check_context as check_context
+from qnn_export.pipeline.options import parse_buckets as parse_buckets
 from qnn_export.recipes import Place, Recipe
+from qnn_export.runtime.prompts import Prompter
 
-MAX_CONTEXT, MAX_PATCHES = 4096, 4096
+MAX_PATCHES = 4096
 _CHUNK, _SCORED_ROWS = 128, 64
 # Compile time and memory grow faster than a shard does.
 _SHARD_BYTES, _SHARD_PARTS = 110e6, 8
@@ -31,21 +35,20 @@ class Shape:
     past: int = 0
 
 
-class Plan:
-    def __init__(self, family: Family, folder: Path, recipe: Recipe, context: int) -> None:
+class Outline:
+    """What follows from the configuration alone. `stored` names the checkpoint's tensors."""
+
+    def __init__(
+        self, family: Family, recipe: Recipe, context: int, stored: Container[str] = ()
+    ) -> None:
         self.family, self.recipe, self.context = family, recipe, context
-        self.checkpoint = Checkpoint(folder)
         with torch.device("meta"):
             self.vision = family.tower.parts() if family.tower else []
-        self.layers, self.head = family.layers(), family.head(self.checkpoint)
+        self.layers, self.head = family.layers(), family.head(stored)
         self.parts = [*self.vision, *self.layers, self.head]
-        self.embedding = family.embedding(self.checkpoint)
+        self.embedding = family.embedding(stored)
         self.position_table = family.tower.position_table if family.tower else None
         self.frequencies = family.frequencies()
-
-        stored = [each for part in self.parts for each in part.tensors().values()]
-        stored += [self.embedding, self.position_table]  # type: ignore[list-item]
-        self.checkpoint.check([each for each in stored if isinstance(each, Stored)])
         places = [place for part in self.parts for place, _ in part.weight_places().values()]
         places += [Place("kv_cache", part.layer, part.layers) for part in self.layers]
         self.places = [*places, Place("embedding")]
@@ -103,23 +106,25 @@ class Plan:
                 )
 
 
-def check_context(context: int) -> None:
-    if not 16 <= context <= MAX_CONTEXT or context % 16:
-        raise ExportError(
-            f"The context must be a multiple of 16, from 16 to {MAX_CONTEXT}; {context} is not."
-        )
+class Plan(Outline):
+    """An outline, and a checkpoint that has just the tensors for it."""
+
+    def __init__(self, family: Family, folder: Path, recipe: Recipe, context: int) -> None:
+        self.checkpoint = Checkpoint(folder)
+        super().__init__(family, recipe, context, self.checkpoint)
+        tensors = [each for part in self.parts for each in part.tensors().values()]
+        wanted = [*tensors, self.embedding, self.position_table]
+        self.checkpoint.check([each for each in wanted if isinstance(each, Stored)])
 
 
-def parse_buckets(text: str | None) -> list[tuple[int, int]]:
-    grids = []
-    for bucket in [] if text is None else text.split(","):
-        match = re.fullmatch(r"\s*([1-9][0-9]{0,4})\s*[xX\u00d7]\s*([1-9][0-9]{0,4})\s*", bucket)
-        if not match:
-            raise ExportError(
-                f"The bucket {bucket!r} is not ROWSxCOLUMNS of patches, as in 12x16,24x32."
-            )
-        grids.append((int(match[1]), int(match[2])))
-    return grids
+def check_before_download(
+    family: Family, folder: Path, recipe: Recipe, context: int, soc: Soc, buckets: list[int]
+) -> None:
+    """Every refusal that needs only the small files in `folder`, and not the weights."""
+    outline = Outline(family, recipe, context)
+    outline.check_device_limits(soc, buckets)
+    table = torch.zeros(outline.position_table.shape) if outline.position_table else None
+    Prompter(folder, family, table).rehearse()
 
 
 def choose_buckets(grids: list[tuple[int, int]], family: Family, context: int) -> list[int]:
@@ -144,11 +149,13 @@ def choose_buckets(grids: list[tuple[int, int]], family: Family, context: int) -
             raise ExportError(f"{bucket} has {patches} patches, past the limit of {MAX_PATCHES}.")
         if patches // tower.group >= context:
             raise ExportError(
-                f"{bucket} gives {patches // tower.group} tokens, which fill the context of {context}."
+                f"{bucket} gives {patches // tower.group} tokens, which fill the context of"
+                f" {context}. Give a larger --context."
             )
     usable = [patches for patches in tower.buckets if patches // tower.group < context]
     if not (grids or usable):
         raise ExportError(
             f"A picture's {tower.buckets[0] // tower.group} tokens fill the context of {context}."
+            " Give a larger --context."
         )
     return sorted({rows * columns for rows, columns in grids} or usable)

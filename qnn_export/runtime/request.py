@@ -48,6 +48,10 @@ def prepare_picture(
             f"A picture has {tile.patches} patches, more than the largest bucket's"
             f" {manifest.buckets[-1]}. Scale it down, or export with larger --buckets."
         )
+    if bucket and bucket not in fitting:
+        raise ExportError(
+            f"No bucket of {bucket} patches holds this picture. Choose one of {fitting}."
+        )
     name = f"vision_{bucket or fitting[0]}"
     wires = tile.padded(bucket or fitting[0])
     inputs = [wires[port.name].reshape(port.shape) for port in manifest.methods[name].inputs]
