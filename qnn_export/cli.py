@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from qnn_export.commands.terminal import printable, show_error
 from qnn_export.errors import ExportError
 
 # Each is a module of `qnn_export.commands`, with `add_arguments` and `run`.
-COMMANDS = ("export", "generate", "eval", "estimate", "recipes")
+COMMANDS = ("export", "generate", "chat", "eval", "vision", "estimate", "recipes")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}. See {self.prog} --help.\n")
+        self.exit(2, f"error: {printable(message)}. See {self.prog} --help.\n")
 
 
 def main(arguments: Sequence[str] | None = None, default_model: str | None = None) -> int:
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str] | None = None, default_model: str | None = Non
     except (ExportError, OSError) as error:
         if options.verbose:
             raise
-        print("error:", " ".join(str(error).split()), file=sys.stderr)
+        show_error(error)
         return 1
 
 

@@ -2,6 +2,10 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
+
+from qnn_export.errors import ExportError
+from qnn_export.runtime.options import MAX_NEW_TOKENS, TOP_K
 
 
 def positive(text: str) -> int:
@@ -26,3 +30,36 @@ def add_source(parser: argparse.ArgumentParser) -> None:
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_images(parser: argparse.ArgumentParser, required: bool = False) -> None:
+    parser.add_argument(
+        "--image",
+        metavar="FILE",
+        action="append",
+        default=[],
+        required=required,
+        help="a picture, or sample:cat; may be repeated",
+    )
+
+
+def add_limit(parser: argparse.ArgumentParser, default: int | None = MAX_NEW_TOKENS) -> None:
+    longest = f"the longest answer ({MAX_NEW_TOKENS})"
+    parser.add_argument(
+        "--max-new-tokens", metavar="N", type=positive, default=default, help=longest
+    )
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--temperature", metavar="T", type=float, help="sample the answer (0, which is greedy)")
+    add("--top-k", metavar="K", type=positive, help=f"from the K likeliest tokens ({TOP_K})")
+    add("--seed", metavar="N", type=int, help="one seed gives one answer (0)")
+
+
+def sampling_of(options: argparse.Namespace) -> dict[str, Any]:
+    chosen = {name: getattr(options, name) for name in ("temperature", "top_k", "seed")}
+    given = {name: value for name, value in chosen.items() if value is not None}
+    if given and "temperature" not in given:
+        raise ExportError("--top-k and --seed do nothing to a greedy answer. Add --temperature.")
+    return given

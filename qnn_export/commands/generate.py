@@ -2,27 +2,23 @@
 
 import argparse
 
-from qnn_export.commands import add_bundle, add_target, positive
+from qnn_export import commands
+from qnn_export.commands.terminal import show_answer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_bundle(parser)
+    commands.add_bundle(parser)
     parser.add_argument("--prompt", metavar="TEXT", required=True)
-    parser.add_argument(
-        "--image",
-        metavar="FILE",
-        action="append",
-        default=[],
-        help="a picture, or sample:cat; may be repeated",
-    )
-    parser.add_argument("--max-new-tokens", metavar="N", type=positive, default=128)
-    add_target(parser)
+    commands.add_images(parser)
+    commands.add_limit(parser)
+    commands.add_sampling(parser)
+    commands.add_target(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    sampling = commands.sampling_of(options)
     from qnn_export.runtime.model import load
 
     model = load(options.bundle, options.on)
-    for piece in model.stream(options.prompt, options.image, options.max_new_tokens):
-        print(piece, end="", flush=True)
-    print()
+    answer = model.stream(options.prompt, options.image, options.max_new_tokens, **sampling)
+    show_answer(answer, model)

@@ -29,7 +29,7 @@ class TextResult(Accuracy):
         return "\n".join(
             [
                 f"Target           {self.target}",
-                f"Tokens           {self.tokens:,}, in {self.windows} x {self.context:,} ({extent})",
+                f"Tokens           {self.tokens:,} in {self.windows} window(s) ({extent})",
                 f"Perplexity       {self.perplexity:.3f} (float {self.float_perplexity:.3f})",
                 f"KL from float    {self.kl:.4f}",
                 f"Top-1 agreement  {self.top1:.1%}",
@@ -70,7 +70,7 @@ def evaluate_text(model: Model, path: Path, count: int, source: str | None = Non
 
 
 def split_windows(text: str, prompter: Prompter, context: int, most: int) -> list[torch.Tensor]:
-    """Each starts with the begin-of-text token, if the tokenizer adds one. The last may be short."""
+    """Each starts with the begin-of-text token, if the tokenizer adds one."""
     tokenizer = prompter.tokenizer
     opening = [token for token in tokenizer("")["input_ids"] if token == tokenizer.bos_token_id]
     step, size = context - len(opening), (most + 1) * context * _CHARACTERS_A_TOKEN

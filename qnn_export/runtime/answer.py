@@ -34,6 +34,10 @@ class Answer(Iterator[str]):
         self.ending: Ending | None = None
         self.timings: Timings | None = None
 
+    @property
+    def begun(self) -> bool:
+        return bool(self.text or self.ending)
+
     def __next__(self) -> str:
         while True:
             try:

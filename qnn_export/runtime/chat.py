@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class ContextFullError(ExportError):
-    """The conversation so far leaves no room for this message."""
+    """The conversation so far leaves no room for this message. `Chat.reset` makes room."""
 
 
 class Chat:
@@ -29,7 +29,7 @@ class Chat:
         return [
             turn
             for asked, answer in self._exchanges
-            if answer.ending or answer.text
+            if answer.begun
             for turn in (asked, Turn("assistant", answer.text))
         ]
 
@@ -46,7 +46,7 @@ class Chat:
         if earlier and len(whole.ids) >= context:
             raise ContextFullError(
                 f"The context is full: with this message the chat has {len(whole.ids)} tokens, and"
-                f" {context} fit. Reset the chat, or export with a larger --context."
+                f" the bundle was exported with --context {context}."
             )
         # One seed for all turns would give each answer the same draws.
         sampling = replace(self.sampling, seed=self.sampling.seed + len(earlier) // 2)

@@ -46,7 +46,7 @@ class Model:
         settings = bundle.folder / PROCESSOR
         self.prompter = Prompter(settings, load_family(settings), places)
         self.network = network_of(bundle)
-        self._history = History()
+        self._history, self._running = History(), contextlib.ExitStack()
         self.engine: Engine
         if self.target == "adb":
             self.engine = import_module("qnn_export.runtime.phone").connect(bundle, serial)
@@ -66,7 +66,7 @@ class Model:
     def logits(self, **inputs: Any) -> torch.Tensor:
         """float32 [1, tokens, vocabulary], from what the Hugging Face processor returns."""
         request = prepare(self.prompter.prompt(inputs), self.manifest)
-        self._history = History()
+        self._take_cache(History())
         return self.engine.logits(request)[None]
 
     def generate(
@@ -116,11 +116,19 @@ class Model:
         """With `reuse`, what the request shares with the last one is not run again."""
         if limit < 1:
             raise ExportError(f"max_new_tokens is {limit}. Give 1 or more.")
-        kept = min(self._history.shared_with(request), self.engine.used) if reuse else 0
+        history = History(pictures=request.pictures)
+        before = self._take_cache(history)
+        kept = min(before.shared_with(request), self.engine.used) if reuse else 0
         # Until a token comes, an interruption may leave anything in the cache past this point.
-        self._history = History(request.ids[:kept].tolist(), request.pictures)
-        tokens = self._tokens(replace(request, kept=kept), limit, sampling, self._history)
+        history.ids = request.ids[:kept].tolist()
+        tokens = self._tokens(replace(request, kept=kept), limit, sampling, history)
         return Answer(self.prompter.tokenizer, tokens, kept)
+
+    def _take_cache(self, history: History) -> History:
+        """Ends any answer still running, and returns what the cache held."""
+        self._running.close()
+        before, self._history = self._history, history
+        return before
 
     def _tokens(
         self, request: Request, limit: int, sampling: Sampling, history: History
@@ -135,9 +143,10 @@ class Model:
         ids = request.ids.tolist()
         check_turn()
         tokens = self.engine.generate(request, limit, sampling)
-        with contextlib.ExitStack() as stack:
+        self._running = contextlib.ExitStack()
+        with self._running as running:
             if isinstance(tokens, Generator):  # a phone must be told to stop
-                stack.callback(tokens.close)
+                running.callback(tokens.close)
             for token in tokens:
                 ids.append(token)
                 history.ids = ids

@@ -1,4 +1,4 @@
-"""Choose the next token. The host draws the random numbers, so a seed means one thing everywhere."""
+"""Choose the next token. The host draws the random numbers, so all targets share a seed."""
 
 import math
 import random
