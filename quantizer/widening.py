@@ -13,7 +13,7 @@ from qnn_export.graph.execute import run
 from qnn_export.graph.ops import aten
 from qnn_export.models.piece import Part, Weights
 from qnn_export.quantizer.encodings import Precision, encode, source
-from qnn_export.quantizer.grid import Encoding, Float
+from qnn_export.quantizer.grid import Encoding, Float, Grid
 from qnn_export.quantizer.metrics import relative_error
 from qnn_export.quantizer.observer import Range
 from qnn_export.quantizer.simulation import Quantized, simulate
@@ -35,6 +35,14 @@ _REGIONS: dict[str, tuple[str, ...] | None] = {
 Change = tuple[str, str]  # ("weights", key), ("cache", name) or ("activations", region)
 
 
+@dataclass(frozen=True)
+class Abilities:
+    """What widening may ask of the chip. All from Hexagon V73 on can do both."""
+
+    fp16: bool = True
+    multiplies_16_bits: bool = True
+
+
 @dataclass
 class Planner:
     part: Part
@@ -44,7 +52,7 @@ class Planner:
     rounded: dict[str, QuantizedWeight]  # as the recipe has them
     ranges: Mapping[str, Range]
     arriving: Mapping[str, Encoding]  # by wire, where an earlier part has chosen
-    widest_cache: int = 16
+    abilities: Abilities
     _eight_bit: dict[str, QuantizedWeight] = field(default_factory=dict)
 
     def build(self, changes: Sequence[Change] = ()) -> Quantized:
@@ -75,7 +83,7 @@ class Planner:
 
         def attempt(changes: list[Change]) -> tuple[float, int]:
             quantized = self.build(changes)
-            if (size := weight_bytes(quantized)) > limit:
+            if (size := weight_bytes(quantized)) > limit or (changes and not self._runs(quantized)):
                 return math.inf, size
             return relative_error(simulate(self.graph, quantized, probe)[0], wanted), size
 
@@ -107,7 +115,7 @@ class Planner:
 
     def _candidates(self, made: list[Change]) -> Iterator[Change]:
         options = [("weights", key) for key, weight in self.rounded.items() if weight.bits < 8]
-        if self._cache_precision(()) == 8 < self.widest_cache:
+        if self._cache_precision(()) == 8:
             options += [("cache", name) for name, _ in self._cache_inputs()]
         yield from (change for change in options if change not in made)
         in_block = self.part.layer is not None
@@ -115,6 +123,18 @@ class Planner:
             # Twice takes 8 bits to fp16.
             if (in_block or not scopes) and made.count(("activations", region)) < 2:
                 yield "activations", region
+
+    def _runs(self, quantized: Quantized) -> bool:
+        encodings = quantized.encodings
+        if not self.abilities.fp16 and Float.HALF in encodings.results.values():
+            return False
+        factors = (
+            encodings.as_read(node, nodes.arguments(node)[position])
+            for target, position in ((aten.matmul.default, 1), (aten.layer_norm.default, 0))
+            for node in nodes.calls(self.graph, target)
+        )
+        wide = any(isinstance(factor, Grid) and factor.bits == 16 for factor in factors)
+        return self.abilities.multiplies_16_bits or not wide
 
     def _describe(self, change: Change) -> str:
         kind, name = change

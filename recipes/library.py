@@ -63,6 +63,8 @@ def _explain(problem: Any) -> str:
     if problem["type"] != "extra_forbidden":
         return f"{where}: {problem['msg'].removeprefix('Value error, ')}"
     key = problem["loc"][-1]
+    if key in Recipe.model_fields:
+        return f"{key!r} must come before the first [[rules]]"
     known = {*Recipe.model_fields, "extends"} if len(problem["loc"]) == 1 else Rule.model_fields
     close = difflib.get_close_matches(key, set(known) - _DERIVED, 1)
     return f"unknown key {key!r}" + (f", perhaps meant as {close[0]!r}" if close else "")

@@ -49,8 +49,8 @@ class _Table(BaseModel):
 
 class Rule(_Table):
     role: Role
-    layers: list[int] | None = None
-    projections: list[Projection] | None = None
+    layers: list[int] | None = Field(None, min_length=1)
+    projections: list[Projection] | None = Field(None, min_length=1)
     weights: Weights | None = None
     activations: Activations | None = None
 
@@ -98,16 +98,21 @@ class Recipe(_Table):
         return self.choose(Place(""))
 
     def choose(self, place: Place) -> Choice:
-        """Later rules win. An fp16 weight and fp16 activations imply each other."""
+        """Later rules win."""
         weights, activations = self.weights, self.activations
         for rule in self.rules:
             if rule.matches(place):
                 weights, activations = rule.weights or weights, rule.activations or activations
+                if "fp16" in (rule.weights, rule.activations):  # each implies the other
+                    weights, activations = rule.weights or "fp16", rule.activations or "fp16"
         choice = Choice(WEIGHT_FORMATS[weights], _PRECISIONS[activations])
         if place.role in ("embedding", "kv_cache"):
             return choice
-        if "fp16" in (weights, activations):
-            return Choice(WEIGHT_FORMATS["fp16"], Float.HALF)
+        if (weights == "fp16") != (activations == "fp16"):
+            raise ExportError(
+                f"Recipe {self.name} gives {place.role or 'the model'} {weights} weights with"
+                f" {activations} activations. On the HTP, both are fp16 or neither is."
+            )
         if choice.weights.block and choice.activations == 8:
             raise ExportError(
                 f"Recipe {self.name} gives {place.role or 'the model'} {weights} weights, which"

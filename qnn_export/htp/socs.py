@@ -20,7 +20,12 @@ class Soc:
 
     @property
     def multiplies_16_bits(self) -> bool:
+        """By 16 bits, as attention over a 16-bit cache and LayerNorm do."""
         return self.architecture >= 73
+
+    @property
+    def has_fp16_and_lpbq(self) -> bool:
+        return self.architecture >= 69
 
 
 SOCS = {

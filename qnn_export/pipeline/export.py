@@ -32,6 +32,7 @@ from qnn_export.pipeline.quantize import Quantization
 from qnn_export.pipeline.tables import position_table
 from qnn_export.pipeline.templates import Template, outline
 from qnn_export.progress import note
+from qnn_export.quantizer.widening import Abilities
 from qnn_export.recipes import DEFAULT_RECIPE, load_recipe
 from qnn_export.runtime.agreement import check_shards
 from qnn_export.runtime.loop import Loop
@@ -77,13 +78,13 @@ def export_model(
     with Cache() as cache, layout.staging(out) as stage:
         host, shapes = stage / layout.HOST, plan.shapes(patches)
         host.mkdir()
-        widest_cache = 16 if chip.multiplies_16_bits else 8
+        abilities = Abilities(chip.has_fp16_and_lpbq, chip.multiplies_16_bits)
         config = json.dumps(read_json(source.folder / "config.json"), sort_keys=True)
         libraries = [version(name) for name in ("torch", "transformers")]
         choices = rules.model_dump(exclude={"name", "purpose", "inherited_rules"})
-        key = digest(weights, config, choices, corpus.digest(), widest_cache, libraries)
+        key = digest(weights, config, choices, corpus.digest(), abilities, libraries)
         with cache.entry("quantized", key) as folder:
-            quantization = Quantization(plan, corpus, folder, widest_cache)
+            quantization = Quantization(plan, corpus, folder, abilities)
             accuracy = quantization.finish()
             for path in [*quantization.files, folder / TABLES]:
                 shutil.copyfile(path, host / path.name)
@@ -145,7 +146,7 @@ def _write_graphs(
 def _check_first_shard(
     manifest: Manifest, network: Network, corpus: Corpus, soc: Soc
 ) -> ShardCheck:
-    """The accuracy was measured in the simulation, so make sure that the emulator agrees with it."""
+    """Accuracy was measured in the simulation, so make sure that the emulator agrees with it."""
     note("Checking the first shard on the emulator.")
     simulation, window = Simulation(network, manifest.methods), corpus.windows[-1]
     loop, ids = Loop(manifest, simulation), window.ids[: manifest.methods["prefill"].tokens]

@@ -29,7 +29,7 @@ from qnn_export.quantizer.rotation import fold_rotation
 from qnn_export.quantizer.sequential import round_in_order
 from qnn_export.quantizer.simulation import Quantized, simulate
 from qnn_export.quantizer.weights import QuantizedWeight, dense, round_to_nearest
-from qnn_export.quantizer.widening import Planner, weight_bytes
+from qnn_export.quantizer.widening import Abilities, Planner, weight_bytes
 
 _STATE, _ACCURACY = "streams.safetensors", "accuracy.json"
 
@@ -37,8 +37,8 @@ _STATE, _ACCURACY = "streams.safetensors", "accuracy.json"
 class Quantization:
     """Its folder is a cache entry, so a killed export resumes after the last part it finished."""
 
-    def __init__(self, plan: Plan, corpus: Corpus, folder: Path, widest_cache: int) -> None:
-        self.plan, self.corpus, self.folder, self.widest_cache = plan, corpus, folder, widest_cache
+    def __init__(self, plan: Plan, corpus: Corpus, folder: Path, abilities: Abilities) -> None:
+        self.plan, self.corpus, self.folder, self.abilities = plan, corpus, folder, abilities
         self.files = [folder / part_file(part.name) for part in plan.parts]
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self._captured = functools.cache(Template)
@@ -131,9 +131,7 @@ class Quantization:
         )
         ranges = template.observers.take_ranges()
         if broken := [name for name, seen in ranges.items() if not math.isfinite(seen.peak)]:
-            raise ExportError(
-                f"The float model gives NaN or infinity in {part.name}, at {broken[0]}."
-            )
+            raise ExportError(f"The float model is not finite in {part.name}, at {broken[0]}.")
 
         targets, rounded = weights | result.targets, rounded | result.weights
         planner = Planner(
@@ -144,7 +142,7 @@ class Quantization:
             rounded,
             ranges,
             self._arriving,
-            self.widest_cache,
+            self.abilities,
         )
         quantized, own_error, widened = planner.widen(inputs[0], self._allowance(part))
         if any(change.added_bytes for change in widened):
@@ -196,7 +194,7 @@ class Quantization:
         return weights
 
     def _allowance(self, part: Part) -> float:
-        """Half of the budget is there from the start. The rest is earned, so late parts get some."""
+        """Half the budget is there from the start. The rest is earned, so late parts get some."""
         sizes = [self.plan.weight_bytes(each) for each in self.plan.parts]
         earned = sum(sizes[: len(self._summaries) + 1])
         spent = sum(change.added_bytes for each in self._summaries for change in each.widened)
