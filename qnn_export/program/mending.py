@@ -29,7 +29,7 @@ from qnn_export.quantizer.simulation import simulate
 
 logger = logging.getLogger(__name__)
 # Other inputs do worse than those checked, so a wider type is worth it until there is this room.
-_ROOM_TO_WIDEN, _ROOM_TO_LEAVE = 3.0, 1.25
+_ROOM_TO_WIDEN, _ROOM_TO_LEAVE = 3.0, 2.0
 _SIMULATED_ROUNDS, _EMULATED_ROUNDS = 200, 24
 _MOST_SPLITS = 24
 
