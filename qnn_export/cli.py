@@ -14,7 +14,7 @@ from qnn_export.commands.terminal import printable, show_error
 from qnn_export.errors import ExportError
 
 # Each is a module of `qnn_export.commands`, with `add_arguments` and `run`.
-COMMANDS = ("export", "generate", "chat", "eval", "vision", "estimate", "recipes")
+COMMANDS = ("export", "generate", "chat", "eval", "vision", "estimate", "report", "recipes")
 
 
 class _Parser(argparse.ArgumentParser):
