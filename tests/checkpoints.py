@@ -1,12 +1,15 @@
 """Small random checkpoints of every family, built by transformers with no download."""
 
+import functools
 import json
 
 import torch
 import transformers as hf
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from qnn_export.inputs.calibration import read_calibration
+from qnn_export.inputs.pictures import open_picture
 
 VOCABULARY = 640  # more than the tokenizer has, as in real checkpoints
 CONTROLS = [
@@ -46,6 +49,7 @@ LLAMA3_ROPE = {
 }
 TEXT_FAMILIES = ("llama", "llama3", "qwen2", "qwen3")
 VISION_FAMILIES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "idefics3")
+FAMILIES = (*TEXT_FAMILIES, *VISION_FAMILIES)
 
 
 def config_of(family, **changes):
@@ -88,6 +92,12 @@ def config_of(family, **changes):
 
 
 def tokenizer():
+    core = Tokenizer.from_str(_trained_tokenizer())
+    return hf.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<|im_end|>")
+
+
+@functools.cache
+def _trained_tokenizer():
     core = Tokenizer(models.BPE())
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
@@ -96,7 +106,7 @@ def tokenizer():
         vocab_size=600, special_tokens=CONTROLS, initial_alphabet=alphabet, show_progress=False
     )
     core.train_from_iterator((sample.text for sample in read_calibration(None)), trainer)
-    return hf.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<|im_end|>")
+    return core.to_str()
 
 
 def processor_of(family):
@@ -155,10 +165,48 @@ def reference(folder):
 
 
 def edit_config(folder, **changes):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    edit_json(folder / "config.json", **changes)
 
 
 def kl(wanted, actual):
     wanted, actual = wanted.log_softmax(-1), actual.log_softmax(-1)
     return float((wanted.exp() * (wanted - actual)).sum(-1).mean())
+
+
+def edit_json(path, **changes):
+    """A value of `...` removes its key."""
+    content = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in content.items() if value is not ...}))
+
+
+def edit_tensors(folder, change):
+    """`change` alters the dictionary of tensors in place."""
+    tensors = load_file(folder / "model.safetensors")
+    change(tensors)
+    save_file({key: value.clone() for key, value in tensors.items()}, folder / "new")
+    (folder / "new").replace(folder / "model.safetensors")
+
+
+def contents(folder):
+    """Everything in a folder, to show that nothing changed."""
+    return {
+        path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")
+    }
+
+
+def inputs_of(family, processor, pictures=0, repeats=3):
+    """The processor's outputs for a question. No picture fills a bucket, but for SmolVLM's."""
+    text = "The quick brown fox jumps over the lazy dog and runs far away. " * repeats
+    if family in TEXT_FAMILIES:
+        return dict(processor(text, return_tensors="pt"))
+    content = [*[{"type": "image"}] * pictures, {"type": "text", "text": text}]
+    text = processor.apply_chat_template(
+        [{"role": "user", "content": content}], add_generation_prompt=True
+    )
+    if family == "idefics3":
+        side, options = 32, {"do_image_splitting": False}
+    else:
+        side, options = processor.image_processor.patch_size * 2, {}
+    grids = [("sample:cat", 5, 3), ("sample:astronaut", 1, 5)][:pictures]
+    images = [open_picture(name).resize((wide * side, high * side)) for name, wide, high in grids]
+    return dict(processor(text=text, images=images or None, return_tensors="pt", **options))

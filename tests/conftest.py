@@ -1,6 +1,8 @@
 """Checkpoints and bundles, each made once for the whole run, whichever worker needs it first."""
 
+import logging
 import os
+import shutil
 
 import pytest
 from filelock import FileLock
@@ -32,6 +34,34 @@ def checkpoint(shared_folder):
     return lambda family: _once(
         shared_folder / f"checkpoint-{family}", lambda folder: checkpoints.write(folder, family)
     )
+
+
+@pytest.fixture
+def own_checkpoint(checkpoint, tmp_path):
+    """`own_checkpoint(family)` is a copy that the test may change."""
+    return lambda family: shutil.copytree(checkpoint(family), tmp_path / family)
+
+
+@pytest.fixture
+def refusal(capfd, monkeypatch):
+    """`refusal(*arguments)` runs the command, and is the one line with which it fails."""
+    from qnn_export import cli
+
+    monkeypatch.setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+    def run(*arguments):
+        capfd.readouterr()
+        try:
+            status = cli.main([str(each) for each in arguments])
+        finally:
+            logging.disable(logging.NOTSET)
+        printed = capfd.readouterr()
+        assert (status, printed.out) == (1, "")
+        (line,) = printed.err.splitlines()
+        assert line.startswith("error: ")
+        return line
+
+    return run
 
 
 @pytest.fixture(scope="session")
