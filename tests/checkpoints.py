@@ -136,18 +136,22 @@ def loader_of(config):
 
 
 @torch.no_grad()
-def build(family, **changes):
+def randomize(name, weight):
     """Attention and logits are sharp, so that a wrong position or mask changes the result."""
+    if weight.ndim == 1:
+        centre = name.endswith("weight") * (1.4 if "q_norm" in name else 1)
+        return weight.normal_(0, 0.1).add_(centre)
+    loud = ("q_proj", "k_proj", "qkv", "lm_head", "embed_tokens")
+    gain = 1.5 if any(part in name for part in loud) else 0.7
+    return weight.normal_(0, gain * weight[0].numel() ** -0.5)
+
+
+def build(family, **changes):
     torch.manual_seed(0)
     config = config_of(family, **changes)
     model = loader_of(config).from_config(config).float().eval()
     for name, weight in model.named_parameters():
-        if weight.ndim == 1:
-            weight.normal_(0, 0.1).add_(name.endswith("weight") * (1.4 if "q_norm" in name else 1))
-            continue
-        loud = ("q_proj", "k_proj", "qkv", "lm_head", "embed_tokens")
-        gain = 1.5 if any(part in name for part in loud) else 0.7
-        weight.normal_(0, gain * weight[0].numel() ** -0.5)
+        randomize(name, weight)
     return model
 
 

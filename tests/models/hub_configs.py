@@ -103,6 +103,18 @@ CONFIGS = {
         "rope_scaling": None,
         "sliding_window": None,
     },
+    "SmolLM2-135M": {
+        **_sizes(576, 1536, 30, 9, 3),
+        "model_type": "llama",
+        "hidden_act": "silu",
+        "max_position_embeddings": 8192,
+        "rms_norm_eps": 1e-05,
+        "rope_interleaved": False,
+        "rope_scaling": None,
+        "rope_theta": 100000,
+        "tie_word_embeddings": True,
+        "vocab_size": 49152,
+    },
     "Llama-3.2-1B": {
         **_sizes(2048, 8192, 16, 32, 8),
         "model_type": "llama",
