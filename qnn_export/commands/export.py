@@ -26,10 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from qnn_export.bundle.folder import PROGRAM
+    from qnn_export.pipeline.options import check_options
+
+    names = ("model", "out", "soc", "context", "buckets", "calibration")
+    settings = {name: getattr(options, name) for name in names}
+    check_options(**settings)  # the export does too, but only after the seconds that imports take
+
     from qnn_export.pipeline.export import export_model
 
-    settings = ("model", "out", "soc", "recipe", "context", "buckets", "calibration", "jobs")
-    manifest = export_model(**{name: getattr(options, name) for name in settings})
+    manifest = export_model(**settings, recipe=options.recipe, jobs=options.jobs)
     program, accuracy = options.out.expanduser() / PROGRAM, manifest.accuracy
     widened = [f"{part.name}: {change.what}" for part in manifest.parts for change in part.widened]
     print(f"Wrote {program}: {program.stat().st_size / 1e6:.0f} MB for the {manifest.soc}.")

@@ -4,7 +4,6 @@ import functools
 from dataclasses import dataclass
 
 from executorch.backends.qualcomm.serialization import qc_schema as schema
-from executorch.backends.qualcomm.serialization.qc_schema_serialize import option_to_flatbuffer
 
 from qnn_export.errors import ExportError
 
@@ -43,6 +42,9 @@ def find_soc(name: str) -> Soc:
 @functools.cache
 def backend_options(soc: Soc, share_weights: bool = False, profile: bool = False) -> bytes:
     """The serialized options that both the compiler and the delegate in a .pte take."""
+    # This imports torch, which refusing an unknown SoC does not need.
+    from executorch.backends.qualcomm.serialization.qc_schema_serialize import option_to_flatbuffer
+
     htp = schema.QnnExecuTorchHtpBackendOptions(
         performance_mode=schema.QnnExecuTorchHtpPerformanceMode.kHtpBurst,
         use_weight_sharing=share_weights,

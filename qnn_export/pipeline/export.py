@@ -19,15 +19,14 @@ from qnn_export.bundle.parts import TABLES
 from qnn_export.cache import Cache, digest
 from qnn_export.errors import ExportError
 from qnn_export.graph.storage import to_json
-from qnn_export.htp import sdk
 from qnn_export.htp.socs import Soc, find_soc
 from qnn_export.inputs.calibration import read_calibration
 from qnn_export.inputs.text import read_json
 from qnn_export.models import load_family
-from qnn_export.models.source import find_source
 from qnn_export.pipeline.chips import check_recipe_runs
 from qnn_export.pipeline.corpus import Corpus, build_corpus
-from qnn_export.pipeline.plan import Plan, Shape, check_context, choose_buckets, parse_buckets
+from qnn_export.pipeline.options import check_options, parse_buckets
+from qnn_export.pipeline.plan import Plan, Shape, check_before_download, choose_buckets
 from qnn_export.pipeline.quantize import Quantization
 from qnn_export.pipeline.tables import position_table
 from qnn_export.pipeline.templates import Template, outline
@@ -53,21 +52,14 @@ def export_model(
     calibration: Path | None = None,
     jobs: int = 0,
 ) -> Manifest:
-    sdk.library_folder()
     out, chip, rules = out.expanduser().resolve(), find_soc(soc), load_recipe(recipe)
+    source = check_options(model, out, soc, context, buckets, calibration)
     grids, samples = parse_buckets(buckets), read_calibration(calibration)
-    check_context(context)
-    layout.check_destination(out)
-    source = find_source(model)
-    if out.is_relative_to(source.folder.resolve()):
-        raise ExportError(
-            f"{out} is inside the checkpoint, which is only read. Choose another --out."
-        )
     family = load_family(source.folder)
     patches = choose_buckets(grids, family, context)
     check_recipe_runs(rules, chip, has_tower=family.tower is not None)
+    check_before_download(family, source.folder, rules, context, chip, patches)
     plan = Plan(family, source.with_weights(), rules, context)
-    plan.check_device_limits(chip, patches)
     prompter = Prompter(source.folder, family, position_table(plan))
     stop_tokens = _stop_tokens(source.folder, prompter)
     weights = plan.checkpoint.digest()

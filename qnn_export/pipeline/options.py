@@ -6,24 +6,32 @@ from pathlib import Path
 from qnn_export.bundle.folder import check_destination
 from qnn_export.errors import ExportError
 from qnn_export.htp import sdk
+from qnn_export.htp.socs import find_soc
 from qnn_export.inputs.calibration import read_calibration
 from qnn_export.models import FAMILIES
 from qnn_export.models.features import stated_type
-from qnn_export.models.source import find_source
+from qnn_export.models.source import Source, find_source
 
 MAX_CONTEXT = 4096
 
 
 def check_options(
-    model: str, out: Path, context: int, buckets: str | None, calibration: Path | None
-) -> None:
-    """The export checks all this again. The command asks first, to answer within a second."""
+    model: str, out: Path, soc: str, context: int, buckets: str | None, calibration: Path | None
+) -> Source:
+    """The model's small files, unless something that needs no torch to see is wrong."""
     sdk.library_folder()
+    find_soc(soc)
     check_context(context)
     parse_buckets(buckets)
     read_calibration(calibration)
-    check_destination(out.expanduser().resolve())
-    stated_type(find_source(model).folder, FAMILIES)
+    check_destination(out := out.expanduser().resolve())
+    source = find_source(model)
+    if out.is_relative_to(source.folder.resolve()):
+        raise ExportError(
+            f"{out} is inside the checkpoint, which is only read. Choose another --out."
+        )
+    stated_type(source.folder, FAMILIES)
+    return source
 
 
 def check_context(context: int) -> None:

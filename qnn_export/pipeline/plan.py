@@ -12,9 +12,6 @@ from qnn_export.htp.socs import Soc
 from qnn_export.models.checkpoint import Checkpoint
 from qnn_export.models.family import Family
 from qnn_export.models.piece import Part, Stored
-from qnn_export.pipeline.options import MAX_CONTEXT as MAX_CONTEXT
-from qnn_export.pipeline.options import check_context as check_context
-from qnn_export.pipeline.options import parse_buckets as parse_buckets
 from qnn_export.recipes import Place, Recipe
 from qnn_export.runtime.prompts import Prompter
 

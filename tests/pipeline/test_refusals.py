@@ -272,6 +272,7 @@ def test_a_prompt_longer_than_the_context(bundle, refusal):
         ({"model_type": "gemma3"}, [], "Unknown model type"),
         (rope("yarn"), [], "RoPE type"),
         ({}, ["--buckets", "12"], "ROWSxCOLUMNS"),
+        ({}, ["--soc", "SM1"], "Unknown SoC"),
         ({}, ["--context", "7"], "multiple of 16"),
     ],
 )
