@@ -8,7 +8,7 @@ fail() {
 }
 
 [[ $# == 1 && -f $1/backends/qualcomm/CMakeLists.txt ]] ||
-  fail "Usage: $0 EXECUTORCH, a checkout of ExecuTorch v1.5.1 with its submodules."
+  fail "Usage: $0 DIR/executorch, a checkout of ExecuTorch v1.5.1 with its submodules."
 toolchain=${ANDROID_NDK_ROOT:-}/build/cmake/android.toolchain.cmake
 [[ -f $toolchain ]] || fail "Set ANDROID_NDK_ROOT to the Android NDK."
 sdk=${QNN_SDK_ROOT:-}
@@ -25,7 +25,8 @@ android=(
   -DCMAKE_BUILD_TYPE=Release
 )
 
-# The options are those of ExecuTorch's backends/qualcomm/scripts/build.sh that the runner needs.
+# The options are those of ExecuTorch's backends/qualcomm/scripts/build.sh that the runner needs,
+# and the check of a .pte's structure, which a release build would leave out.
 cmake -S "$1" -B "$build/executorch" "${android[@]}" \
   -DCMAKE_INSTALL_PREFIX="$build/installed" \
   -DPYTHON_EXECUTABLE="$(command -v python3)" \
@@ -36,7 +37,8 @@ cmake -S "$1" -B "$build/executorch" "${android[@]}" \
   -DEXECUTORCH_BUILD_EXTENSION_MODULE=ON \
   -DEXECUTORCH_BUILD_EXTENSION_NAMED_DATA_MAP=ON \
   -DEXECUTORCH_BUILD_EXTENSION_TENSOR=ON \
-  -DEXECUTORCH_ENABLE_LOGGING=ON
+  -DEXECUTORCH_ENABLE_LOGGING=ON \
+  -DEXECUTORCH_ENABLE_PROGRAM_VERIFICATION=ON
 cmake --build "$build/executorch" --parallel "$jobs" --target install
 
 cmake -S "$here" -B "$build/runner" "${android[@]}" \

@@ -1,8 +1,10 @@
 #include "json.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <set>
 
 #include "qnn_runner/tensor.h"
 
@@ -29,9 +31,11 @@ class Json::Parser {
     if (take("{")) {
       result.kind_ = Kind::object;
       if (take("}")) return result;
+      std::set<std::string> names;
       do {
         need("\"");
         const std::string name = rest_of_string();
+        if (!names.insert(name).second) throw Error("'" + name + "' is given twice.");
         need(":");
         result.children_.push_back(value(name, depth + 1));
       } while (take(","));

@@ -1,4 +1,4 @@
-// Just enough JSON for the manifest and the messages.
+// Just enough JSON for the manifest and the messages: neither the NDK nor the wheel has a parser.
 #pragma once
 
 #include <cstdint>

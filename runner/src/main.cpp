@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <new>
 
 #include "manifest.h"
 #include "qnn_runner/runner.h"

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "qnn_runner/tensor.h"
 

@@ -36,8 +36,7 @@ void check_picture(const Picture& picture, const Manifest& manifest, size_t free
 
 }  // namespace
 
-void check_request(const Request& request, const Manifest& manifest,
-                   const std::vector<int64_t>& cached) {
+void check_request(const Request& request, const Manifest& manifest, const Cached& cached) {
   const auto& [ids, positions, pictures, kept] = request;
   if (ids.empty() || ids.size() > manifest.context) {
     throw Error("The prompt has " + to_string(ids.size()) + " tokens. The context holds 1 to " +
@@ -54,8 +53,10 @@ void check_request(const Request& request, const Manifest& manifest,
     throw Error("'positions' must have " + to_string(axes) + " finite numbers for each token.");
   }
   if (kept >= ids.size()) throw Error("'kept' must leave at least one token to run.");
-  if (kept > cached.size() || !std::equal(ids.begin(), ids.begin() + kept, cached.begin())) {
-    throw Error("The cache does not hold the first " + to_string(kept) + " tokens. Lower 'kept'.");
+  if (kept > cached.ids.size() || !std::equal(ids.begin(), ids.begin() + kept, cached.ids.begin()) ||
+      !std::equal(positions.begin(), positions.begin() + kept * axes, cached.positions.begin())) {
+    throw Error("The cache does not hold the first " + to_string(kept) +
+                " tokens at these positions. Lower 'kept'.");
   }
   size_t free = 0;
   for (const Picture& picture : pictures) {

@@ -51,17 +51,18 @@ class Runner::Loop {
     timings = {now() - embedded, 0, 0};
 
     answering_ = false;
-    cached.resize(kept);
+    cached.ids.resize(kept);
+    cached.positions.resize(kept * axes_);
     std::vector<float> hidden;
     const size_t chunk = manifest.method("prefill").tokens;
-    while (const size_t left = request.ids.size() - cached.size()) {
+    while (const size_t left = request.ids.size() - cached.ids.size()) {
       // Prefill sees a shorter cache than decode, so the context's end goes token by token.
-      const size_t used = cached.size();
+      const size_t used = cached.ids.size();
       const bool whole = left > 1 && used <= manifest.context - chunk;
       const size_t taken = whole ? std::min(left, chunk) : 1;
       const auto states = decoder_->step(whole ? "prefill" : "decode", rows, used - kept, taken, used);
       hidden.insert(hidden.end(), states.begin(), states.end());
-      cached.insert(cached.end(), &request.ids[used], &request.ids[used] + taken);
+      remember(&request.ids[used], &request.positions[used * axes_], taken);
     }
     hidden_.assign(hidden.end() - width_, hidden.end());
     position_ = *std::max_element(request.positions.begin(), request.positions.end()) + 1;
@@ -77,10 +78,11 @@ class Runner::Loop {
     answering_ = false;  // until a token comes of this
     const double started = now();
     if (latest_) {
-      if (cached.size() == manifest.context) return {};
+      if (cached.ids.size() == manifest.context) return {};
       const std::vector<float> position(axes_, position_++);
-      hidden_ = decoder_->step("decode", embed(&*latest_, position.data(), 1), 0, 1, cached.size());
-      cached.push_back(*latest_);
+      const Rows rows = embed(&*latest_, position.data(), 1);
+      hidden_ = decoder_->step("decode", rows, 0, 1, cached.ids.size());
+      remember(&*latest_, position.data(), 1);
     }
     const Method& head = manifest.method("head");
     const Tensor hidden = tensor_of(head.inputs["hidden"], hidden_.data());
@@ -95,10 +97,15 @@ class Runner::Loop {
 
   const Manifest manifest;
   Program program;
-  std::vector<int64_t> cached;  // the tokens in the cache
+  Cached cached;
   Timings timings;
 
  private:
+  void remember(const int64_t* ids, const float* positions, size_t count) {
+    cached.ids.insert(cached.ids.end(), ids, ids + count);
+    cached.positions.insert(cached.positions.end(), positions, positions + count * axes_);
+  }
+
   // Inputs that only pictures fill are zero.
   Rows embed(const int64_t* ids, const float* positions, size_t count) {
     const Method& method = manifest.method("embed");
@@ -144,7 +151,7 @@ Runner::Runner(const std::string& folder) : loop_(std::make_unique<Loop>(folder)
 Runner::~Runner() = default;
 Tensor Runner::prefill(const Request& request) { return loop_->prefill(request); }
 std::optional<int64_t> Runner::next(const Sampling& sampling) { return loop_->next(sampling); }
-size_t Runner::used() const { return loop_->cached.size(); }
+size_t Runner::used() const { return loop_->cached.ids.size(); }
 const Timings& Runner::timings() const { return loop_->timings; }
 Program& Runner::program() { return loop_->program; }
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import logging
+import signal
 import subprocess
 import tempfile
 import threading
@@ -19,6 +20,10 @@ from qnn_export.runtime.phone.adb import last_line
 
 logger = logging.getLogger(__name__)
 PROTOCOL = 1
+_KILLED = (
+    "it was killed, as Android does when memory runs out. Close other apps, or export with a"
+    " smaller --context and fewer --buckets."
+)
 Reply = tuple[dict[str, Any], list[torch.Tensor]]
 
 
@@ -94,8 +99,9 @@ class Channel:
                 self._process.wait(2)  # for its last words
             said, status = self._read_log(), self._process.returncode
             self.close()
+            cause = _KILLED if status == 128 + signal.SIGKILL else last_line(said)
             raise self._lost() or ExportError(
-                f"The runner stopped with status {status}: {last_line(said)}"
+                f"The runner stopped with status {status}: {cause}"
             ) from failure
         header, tensors = outcome.result()
         if "error" in header:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +37,10 @@ def run_pte(
     """Run `forward` of any .pte on a phone. `qnn_version` is the release that compiled it."""
     file = install.File.at(path)
     device, there = Device(serial), f"programs/{file.sha256[:16]}.pte"
-    channel = _start(device, soc, {there: file}, "--program", there, qnn_version)
     try:
-        return channel.ask({"do": "call", "method": "forward"}, inputs)[1]
+        with closing(_start(device, soc, {there: file}, "--program", there, qnn_version)) as runner:
+            return runner.ask({"do": "call", "method": "forward"}, inputs)[1]
     finally:
-        channel.close()
         device.shell(f"rm -f {install.HOME}/{there}")
 
 
