@@ -3,23 +3,17 @@
 import functools
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from phone_support import RUNNER_SOURCE, Phones
+from phone_support import RUNNER_SOURCE, Phones, build_with_cmake, run
 
+import qnn_export
 from qnn_export.bundle.folder import open_bundle
 from qnn_export.htp import sdk
 from qnn_export.runtime.phone.twin import write_twin
-
-
-def _run(*command):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # has our cmake
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": path})
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.fixture(scope="session")
@@ -28,15 +22,12 @@ def kit(shared_folder):
     build, folder = shared_folder / "runner-build", shared_folder / "runner"
     with FileLock(f"{folder}.lock"):
         if not (folder / "qnn-runner").exists():
-            _run(
-                "cmake", "-S", RUNNER_SOURCE, "-B", build, f"-DPython3_EXECUTABLE={sys.executable}"
-            )
-            _run("cmake", "--build", build)
+            build_with_cmake(RUNNER_SOURCE, build)
             folder.mkdir(exist_ok=True)
             for name in ("libQnnHtp.so", "libQnnSystem.so"):
                 # A few kilobytes that forward to Qualcomm's library, which is slow to send.
                 forward = ["-Xlinker", f"--filter={sdk.library_folder() / name}"]
-                _run("g++", "-shared", "-x", "c++", os.devnull, *forward, "-o", folder / name)
+                run("g++", "-shared", "-x", "c++", os.devnull, *forward, "-o", folder / name)
             for name in ("libQnnHtpV75Stub.so", "libQnnHtpV75Skel.so"):
                 (folder / name).write_text(f"The emulator needs no {name}.")
             shutil.copy(build / "qnn-runner", folder)
@@ -56,6 +47,12 @@ def twin(bundle, shared_folder):
         return folder
 
     return find
+
+
+@pytest.fixture(scope="session")
+def emulated(bundle):
+    """`emulated(family)` is the Python loop on the emulator."""
+    return functools.cache(lambda family: qnn_export.load(bundle(family), on="emulator"))
 
 
 @pytest.fixture

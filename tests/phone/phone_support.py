@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +15,19 @@ from qnn_export.runtime.request import Request
 
 RUNNER_SOURCE = Path(__file__).parents[2] / "runner"
 AWKWARD = """it's "a b" $(touch oops) `touch oops`; é"""
+
+
+def run(*command, **variables):
+    """What a command prints. It must succeed."""
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build_with_cmake(source, build):
+    cmake = Path(sys.executable).with_name("cmake")  # a system's may be too old
+    run(cmake, "-S", source, "-B", build, f"-DPython3_EXECUTABLE={sys.executable}")
+    run(cmake, "--build", build)
 
 
 class Phones:
@@ -48,6 +64,19 @@ def edit_manifest(folder, change):
     path.write_text(json.dumps(content))
     old, new = (hashlib.sha256(data).hexdigest() for data in (before, path.read_bytes()))
     sums.write_text(sums.read_text().replace(old, new))
+
+
+def rewrite(name, change):
+    return lambda folder: (folder / name).write_bytes(change((folder / name).read_bytes()))
+
+
+def flip_a_bit(data):
+    middle = len(data) // 2
+    return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
+
+
+def sealed(change):
+    return lambda folder: edit_manifest(folder, change)
 
 
 def text_request(model, count):

@@ -10,11 +10,9 @@ from dataclasses import replace
 import pytest
 import torch
 from phone_support import AWKWARD, RUNNER_SOURCE, edit_manifest, text_request
-from PIL import Image
-from skimage import data
 
 import qnn_export
-from qnn_export import ExportError, cli
+from qnn_export import ExportError
 from qnn_export.bundle.folder import open_bundle
 from qnn_export.htp.socs import find_soc
 from qnn_export.runtime.phone import connect, run_pte
@@ -24,8 +22,8 @@ LIBRARIES = {"libQnnHtp.so", "libQnnSystem.so", "libQnnHtpV75Stub.so", "libQnnHt
 
 
 @pytest.fixture
-def llama(twin):
-    return open_bundle(twin("llama"))
+def model(twin):
+    return open_bundle(twin("idefics3"))
 
 
 def refused(bundle, serial=None):
@@ -35,24 +33,8 @@ def refused(bundle, serial=None):
     return line
 
 
-def test_awkward_names_stay_text(twin, phones, kit, tmp_path, monkeypatch, capfd):
-    folder = shutil.copytree(twin("qwen2_vl"), tmp_path / f"bundle {AWKWARD}")
-    picture = tmp_path / f"{AWKWARD}.png"
-    Image.fromarray(data.chelsea()).save(picture)
-    monkeypatch.setenv("QNN_EXPORT_RUNNER", str(shutil.copytree(kit, tmp_path / AWKWARD)))
-    monkeypatch.chdir(tmp_path)
-    phones.attach("other", f"{AWKWARD}:5555")
-    target = f"adb:{AWKWARD}:5555"
-    options = ["--prompt", AWKWARD, "--image", str(picture), "--max-new-tokens", "5"]
-    assert cli.main(["generate", str(folder), *options, "--on", target, "--verbose"]) == 0
-    printed = capfd.readouterr().out
-    assert printed.strip()
-    assert printed == qnn_export.load(folder, target).generate(AWKWARD, [picture], 5) + "\n"
-    assert not list(tmp_path.rglob("oops"))
-
-
 def test_only_what_changed_is_pushed(twin, phones, tmp_path):
-    folder = shutil.copytree(twin("llama"), tmp_path / "bundle")
+    folder = shutil.copytree(twin("idefics3"), tmp_path / "bundle")
 
     def pushed():
         connect(open_bundle(folder), None)
@@ -84,34 +66,34 @@ def test_only_what_changed_is_pushed(twin, phones, tmp_path):
         (["A"], {"fills_up": True}, None, "A is full. Free some space"),
     ],
 )
-def test_an_unfit_device_is_explained(llama, phones, serials, traits, asked, message):
+def test_an_unfit_device_is_explained(model, phones, serials, traits, asked, message):
     phones.attach(*serials, **traits)
-    assert message in refused(llama, asked)
+    assert message in refused(model, asked)
     assert phones.pushed() == set()
 
 
-def test_android_serial_chooses_among_devices(llama, phones, monkeypatch):
+def test_android_serial_chooses_among_devices(model, phones, monkeypatch):
     phones.attach("A", "B", state="offline")
     monkeypatch.setenv("ANDROID_SERIAL", "B")
-    assert "Device B" in refused(llama)
-    assert "Device A" in refused(llama, "A")
+    assert "Device B" in refused(model)
+    assert "Device A" in refused(model, "A")
 
 
-def test_a_phone_that_names_no_soc_is_trusted(llama, phones, capfd):
+def test_a_phone_that_names_no_soc_is_trusted(model, phones, capfd):
     phones.attach("A", soc="")
-    assert connect(llama, None).used == 0
+    assert connect(model, None).used == 0
     assert "Assuming that it is SM8650" in capfd.readouterr().err
 
 
-def test_missing_tools_are_named(llama, phones, kit, tmp_path, monkeypatch):
+def test_missing_tools_are_named(model, phones, kit, tmp_path, monkeypatch):
     folder = shutil.copytree(kit, tmp_path / "kit")
     monkeypatch.setenv("QNN_EXPORT_RUNNER", str(folder))
     (folder / "libQnnHtpV75Skel.so").unlink()
-    assert "lacks libQnnHtpV75Skel.so, which SM8650 needs" in refused(llama)
+    assert "lacks libQnnHtpV75Skel.so, which SM8650 needs" in refused(model)
     (folder / "qnn-runner").unlink()
-    assert "Build it with runner/build_android.sh" in refused(llama)
+    assert "Build it with runner/build_android.sh" in refused(model)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "adb is not on PATH" in refused(llama)
+    assert "adb is not on PATH" in refused(model)
 
 
 @pytest.mark.parametrize(
@@ -119,25 +101,26 @@ def test_missing_tools_are_named(llama, phones, kit, tmp_path, monkeypatch):
     [
         ("libQnnHtp.so", "not a library", "Cannot load libQnnHtp.so"),
         ("qnn-runner", "echo CANNOT LINK >&2; exit 1", "stopped with status 1: CANNOT LINK"),
+        ("qnn-runner", "exit 137", "as Android does when memory runs out"),
         ("qnn-runner", """echo '{"protocol":0,"tensors":[]}'""", "from another release"),
     ],
 )
-def test_a_broken_build_is_explained(llama, phones, kit, tmp_path, name, content, message):
+def test_a_broken_build_is_explained(model, phones, kit, tmp_path, name, content, message):
     folder = shutil.copytree(kit, tmp_path / "kit")
     (folder / name).write_text(content)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("QNN_EXPORT_RUNNER", str(folder))
-        assert message in refused(llama)
+        assert message in refused(model)
 
 
 def test_too_old_a_qnn_runtime(twin, phones, tmp_path):
-    folder = shutil.copytree(twin("llama"), tmp_path / "bundle")
+    folder = shutil.copytree(twin("idefics3"), tmp_path / "bundle")
     edit_manifest(folder, lambda manifest: manifest.update(qnn_version="v2.100.0.1"))
     assert "older than the v2.100.0.1 that compiled the model" in refused(open_bundle(folder))
 
 
-def test_a_disconnection_is_explained_and_survived(llama, phones):
-    engine, request = connect(llama, None), text_request(llama, 8)
+def test_a_disconnection_is_explained_and_survived(model, phones):
+    engine, request = connect(model, None), text_request(model, 8)
     wanted = list(engine.generate(request, 3))
     answer = engine.generate(request, 3)
     next(answer)
@@ -151,8 +134,8 @@ def test_a_disconnection_is_explained_and_survived(llama, phones):
     assert list(engine.generate(replace(request, kept=5), 3)) == wanted
 
 
-def test_ctrl_c_within_a_request_leaves_the_engine_usable(llama, phones):
-    engine, request = connect(llama, None), text_request(llama, 8)
+def test_ctrl_c_within_a_request_leaves_the_engine_usable(model, phones):
+    engine, request = connect(model, None), text_request(model, 8)
     wanted, runner = list(engine.generate(request, 3)), phones.shell_pid()
     assert os.getpgid(runner) != os.getpgid(0), "a terminal's Ctrl-C would reach adb"
     os.kill(runner, signal.SIGSTOP)  # so that the reply is still awaited
@@ -161,7 +144,7 @@ def test_ctrl_c_within_a_request_leaves_the_engine_usable(llama, phones):
         with pytest.raises(KeyboardInterrupt):
             interrupt = (threading.get_ident(), signal.SIGINT)
             threading.Timer(0.3, signal.pthread_kill, interrupt).start()
-            next(engine.generate(text_request(llama, 20), 3))
+            next(engine.generate(text_request(model, 20), 3))
     finally:
         signal.signal(signal.SIGINT, handler)
         os.kill(runner, signal.SIGCONT)
@@ -169,8 +152,8 @@ def test_ctrl_c_within_a_request_leaves_the_engine_usable(llama, phones):
     assert phones.shell_pid() == runner
 
 
-def test_the_runner_ends_with_its_engine(llama, phones):
-    engine = connect(llama, None)
+def test_the_runner_ends_with_its_engine(model, phones):
+    engine = connect(model, None)
     runner = phones.shell_pid()
     del engine
     with pytest.raises(ProcessLookupError):

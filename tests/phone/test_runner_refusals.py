@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import torch
-from phone_support import AWKWARD, edit_manifest
+from phone_support import AWKWARD, edit_manifest, flip_a_bit, rewrite, sealed
 
 from qnn_export import ExportError
 from qnn_export.bundle.folder import open_bundle
@@ -43,19 +43,6 @@ def talk(kit):
     return run
 
 
-def rewrite(name, change):
-    return lambda folder: (folder / name).write_bytes(change((folder / name).read_bytes()))
-
-
-def flip_a_bit(data):
-    middle = len(data) // 2
-    return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
-
-
-def sealed(change):
-    return lambda folder: edit_manifest(folder, change)
-
-
 DAMAGE = [
     (rewrite("model.pte", lambda data: data[:-1]), "model.pte is missing, truncated or altered"),
     (rewrite("model.pte", lambda data: b""), "model.pte is missing, truncated"),
@@ -89,21 +76,21 @@ def test_a_damaged_bundle_is_refused(talk, twin, tmp_path, damage, message):
 
 
 def test_checksums_hold_at_every_length_of_padding(talk, twin, tmp_path):
-    folder = shutil.copytree(twin("llama"), tmp_path / "bundle")
+    folder = shutil.copytree(twin("idefics3"), tmp_path / "bundle")
     for length in range(64):
         edit_manifest(folder, lambda m, name="x" * length: m.update(model=name, context=None))
         assert "'context' must be a number" in talk(folder)[1][0]["error"]
 
 
 def test_shared_weights_are_refused_on_x86(talk, bundle):
-    status, (reply,) = talk(bundle("llama"))
+    status, (reply,) = talk(bundle("idefics3"))
     assert status == 1
     assert "only a phone can load" in reply["error"]
 
 
 def test_a_twin_never_replaces_its_bundle(bundle):
     with pytest.raises(ExportError, match="within the bundle"):
-        write_twin(open_bundle(bundle("llama")), bundle("llama"))
+        write_twin(open_bundle(bundle("idefics3")), bundle("idefics3"))
 
 
 def test_a_malformed_request_is_refused_and_changes_nothing(talk, twin):
@@ -134,6 +121,7 @@ def test_a_malformed_request_is_refused_and_changes_nothing(talk, twin):
         encode(PREFILL | {"kept": 3}): "at least one token",
         encode(of_length(9, kept=8)): "does not hold the first 8 tokens",
         encode(of_length(3, kept=2)): "does not hold the first 2 tokens",
+        encode(PREFILL | {"kept": 2, "positions": [0] * 9}): "first 2 tokens at these positions",
         encode(PREFILL, inputs): "belong to no picture",
         with_picture(inputs[1:]): "lack some of their tensors",
         with_picture(inputs[1:], inputs=len(inputs) - 1): f"takes {len(inputs)} inputs",
@@ -170,6 +158,7 @@ BROKEN = {
     "open string": (b'{"do": "\\\n', "not valid"),
     "nan": (b'{"draw": NaN}\n', "not valid"),
     "endless": (b" " * 2**23, "too long"),
+    "twice": (b'{"kept": 1, "kept": 2}\n', "'kept' is given twice"),
     "list": (b"[]\n", "must be an object"),
     "short line": (encode(NEXT)[:-1], "ends within its first line"),
     "short tensor": (encode(NEXT, [torch.ones(4)])[:-1], "ends within a tensor"),
@@ -181,6 +170,6 @@ BROKEN = {
 @pytest.mark.parametrize("name", BROKEN)
 def test_a_broken_stream_ends_the_runner_with_its_cause(talk, twin, name):
     data, message = BROKEN[name]
-    status, (_, reply) = talk(twin("llama"), data)
+    status, (_, reply) = talk(twin("idefics3"), data)
     assert status == 1
     assert message in reply["error"]

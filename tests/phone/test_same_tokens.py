@@ -1,6 +1,6 @@
 """The C++ runner, reached through adb, against the Python loop on the emulator."""
 
-import functools
+import os
 import shutil
 from dataclasses import replace
 
@@ -14,32 +14,35 @@ import qnn_export
 from qnn_export.bundle.folder import open_bundle
 from qnn_export.runtime.loop import Loop
 from qnn_export.runtime.phone import connect
+from qnn_export.runtime.phone.twin import write_twin
 from qnn_export.runtime.sampling import GREEDY, Sampling
 
 CAT, CUP = Image.fromarray(data.chelsea()), Image.fromarray(data.coffee()).resize((56, 84))
 SEEDED = Sampling(temperature=1.5, top_k=30, seed=7)
 
 
-@pytest.fixture(scope="module")
-def emulated(bundle):
-    return functools.cache(lambda family: qnn_export.load(bundle(family), on="emulator"))
+def slow(*families):
+    return [pytest.param(family, marks=pytest.mark.slow) for family in families]
 
 
 @pytest.fixture
-def engines(emulated, twin, phones):
-    """`engines(family)` gives the model, and a loop and a runner whose caches are empty."""
+def engines(emulated, twin, phones, tmp_path_factory):
+    """`engines(family)` gives the model, and a loop and a runner whose caches are empty.
 
-    def both(family):
-        model = emulated(family)
-        loop = Loop(model.manifest, model.engine.backend)
-        return model, loop, connect(open_bundle(twin(family)), None)
+    Random weights reach a stop token by chance, so there are none unless a test gives some.
+    """
+
+    def both(family, stop_tokens=()):
+        model, folder = emulated(family), tmp_path_factory.mktemp("twin")
+        shutil.copytree(twin(family), folder, dirs_exist_ok=True)
+        edit_manifest(folder, lambda manifest: manifest.update(stop_tokens=stop_tokens))
+        copy = open_bundle(folder)
+        return model, Loop(copy.manifest, model.engine.backend), connect(copy, None)
 
     return both
 
 
-@pytest.mark.parametrize(
-    "family", ["qwen2_vl", "qwen3_vl", pytest.param("idefics3", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("family", ["qwen2_vl", "idefics3", *slow("qwen2_5_vl", "qwen3_vl")])
 def test_two_turns_with_pictures(engines, family):
     model, loop, runner = engines(family)
     turns = model.turn(AWKWARD, [CAT]), model.turn("And this?", [CUP])
@@ -53,8 +56,24 @@ def test_two_turns_with_pictures(engines, family):
     assert (times.new_tokens, times.on_phone) == (loop.timings.new_tokens, True)
 
 
-def test_logits_and_picture_rows(engines):
-    model, loop, runner = engines("qwen3_vl")
+@pytest.mark.slow
+@pytest.mark.skipif("REAL_BUNDLE" not in os.environ, reason="REAL_BUNDLE names no bundle")
+def test_a_real_bundle(phones, tmp_path):
+    model = qnn_export.load(os.environ["REAL_BUNDLE"], on="emulator")
+    write_twin(model.bundle, tmp_path / "twin")
+    runner = connect(open_bundle(tmp_path / "twin"), None)
+    turns = model.turn("What animal is this?", ["sample:cat"]), model.turn("What color is it?")
+    records = []
+    for engine in (runner, model.engine):
+        records.append(two_turns(model, engine, *turns, 4, GREEDY))
+        answers = [(ids, model.prompter.tokenizer.decode(ids)) for ids, _ in records[-1]]
+        print(type(engine).__name__, answers)
+    assert records[0] == records[1]
+
+
+@pytest.mark.parametrize("family", ["qwen2_vl", *slow("qwen3_vl")])
+def test_logits_and_picture_rows(engines, family):
+    model, loop, runner = engines(family)
     request = model.request([model.turn("Compare them.", [CAT, CUP])])
     midway = replace(request, kept=request.pictures[0].first_token + 3)
     for each in (request, midway):
@@ -63,8 +82,9 @@ def test_logits_and_picture_rows(engines):
         torch.testing.assert_close(runner.see(picture), loop.see(picture), rtol=0, atol=0)
 
 
-def test_chunk_borders_and_the_end_of_the_context(engines):
-    model, loop, runner = engines("llama")
+@pytest.mark.parametrize("family", ["idefics3", *slow("llama")])
+def test_chunk_borders_and_the_end_of_the_context(engines, family):
+    model, loop, runner = engines(family)
     context, chunk = model.manifest.context, model.manifest.methods["prefill"].tokens
     for length in (1, chunk + 1, context - 3, context):
         request = text_request(model, length)
@@ -75,17 +95,16 @@ def test_chunk_borders_and_the_end_of_the_context(engines):
     torch.testing.assert_close(runner.logits(late), loop.logits(late), rtol=0, atol=1e-3)
 
 
-def test_a_stop_token_ends_the_answer(engines, twin, tmp_path):
-    model, loop, _ = engines("llama")
+def test_a_stop_token_ends_the_answer(engines):
+    model, loop, _ = engines("idefics3")
     request = text_request(model, 5)
     tokens = list(loop.generate(request, 4, SEEDED))
-    folder = shutil.copytree(twin("llama"), tmp_path / "bundle")
-    edit_manifest(folder, lambda manifest: manifest["stop_tokens"].append(tokens[2]))
-    assert list(connect(open_bundle(folder), None).generate(request, 4, SEEDED)) == tokens[:2]
+    *_, runner = engines("idefics3", stop_tokens=[tokens[2]])
+    assert list(runner.generate(request, 4, SEEDED)) == tokens[:2]
 
 
 def test_a_dropped_answer_can_be_followed(engines):
-    model, loop, runner = engines("llama")
+    model, loop, runner = engines("idefics3")
     request, records = text_request(model, 9), []
     for engine in (loop, runner):
         answer = engine.generate(request, 50, SEEDED)
