@@ -60,6 +60,8 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
 def sampling_of(options: argparse.Namespace) -> dict[str, Any]:
     chosen = {name: getattr(options, name) for name in ("temperature", "top_k", "seed")}
     given = {name: value for name, value in chosen.items() if value is not None}
-    if given and "temperature" not in given:
-        raise ExportError("--top-k and --seed do nothing to a greedy answer. Add --temperature.")
+    if given.keys() - {"temperature"} and not options.temperature:
+        raise ExportError(
+            "--top-k and --seed do nothing to a greedy answer. Add --temperature, above zero."
+        )
     return given

@@ -50,9 +50,10 @@ def _text(options: argparse.Namespace) -> int:
 
 
 def _cases(options: argparse.Namespace) -> int:
+    from qnn_export.bundle.folder import CASES
     from qnn_export.evaluation.cases import evaluate_cases
     from qnn_export.evaluation.outputs import Output
-    from qnn_export.evaluation.results import CASES, MARK
+    from qnn_export.evaluation.results import MARK
     from qnn_export.runtime.model import load
 
     model, limit = load(options.bundle, options.on), options.max_new_tokens or MAX_NEW_TOKENS

@@ -14,7 +14,7 @@ from qnn_export.evaluation.results import CaseResult, CasesResult, Reply
 from qnn_export.inputs.cases import BadRow, Case, read_cases
 from qnn_export.inputs.pictures import open_picture
 from qnn_export.progress import progress_bar
-from qnn_export.runtime.answer import Ending, decode, ending_of
+from qnn_export.runtime.answer import Ending, Transcript, ending_of
 from qnn_export.runtime.model import Model
 from qnn_export.runtime.prompts import Turn
 
@@ -88,7 +88,8 @@ def _ask_float(model: Model, exact: FloatModel, limit: int, case: Case, record: 
     room = min(limit, manifest.context - asked + 1)
     tokens = exact.generate(inputs, room, manifest.stop_tokens, manifest.vocabulary)
     ending = ending_of(asked, len(tokens), limit, manifest.context)
-    record.float_answer = _reply(case, decode(model.prompter.tokenizer, tokens), ending)
+    text = "".join(map(Transcript(model.prompter.tokenizer).add, tokens))
+    record.float_answer = _reply(case, text, ending)
 
 
 def _ask_bundle(model: Model, limit: int, case: Case, record: CaseResult) -> None:

@@ -25,7 +25,7 @@ class Output:
             raise ExportError(f"The folder {path.parent} is read-only. Give another --out.")
         place = path.parent.resolve() / path.name
         # `open_bundle` would take such a file for damage.
-        if any(str(place).startswith(str(folder / name)) for name in (HOST, PROCESSOR)):
+        if any(place.is_relative_to(folder / name) for name in (HOST, PROCESSOR)):
             raise ExportError(f"{path} would be among the bundle's own files. Give another --out.")
         self._check_ours()
 

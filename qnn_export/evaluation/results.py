@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError, computed
 from qnn_export.errors import ExportError
 from qnn_export.inputs.text import read_json
 
-CASES, MARK = "eval-cases.json", "qnn-export eval --cases"
+MARK = "qnn-export eval --cases"
 # JSON has no place for the bytes of a file name that are not UTF-8.
 Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from qnn_export.bundle.folder import MANIFEST
+from qnn_export.bundle.folder import CASES, MANIFEST
 from qnn_export.bundle.manifest import ShardCheck
 from qnn_export.errors import ExportError
-from qnn_export.evaluation.results import CASES, CasesResult, read_results
+from qnn_export.evaluation.results import CasesResult, read_results
 from qnn_export.report import measures
 from qnn_export.runtime.model import Model
 
@@ -51,10 +51,10 @@ def gather(model: Model, choices: Choices) -> Findings:
         with found.optional("The cases", choices.results):
             found.cases = _cases(model, path)
     if model.manifest.buckets:
+        view, wanted = measures.sample_view(model), None
+        with found.optional("The comparison with the unpadded float tower", choices.source):
+            wanted = measures.float_features(model, view, choices.source)
         with found.optional("Padded pictures"):
-            view, wanted = measures.sample_view(model), None
-            with found.optional("The comparison with the unpadded float tower", choices.source):
-                wanted = measures.float_features(model, view, choices.source)
             found.padding = measures.measure_padding(model, view, wanted)
     if choices.all_shards:
         found.shard_checks = measures.check_all_shards(model)

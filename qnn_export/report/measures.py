@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from qnn_export.bundle.manifest import ShardCheck
 from qnn_export.evaluation.features import Distance, View, distance, see, view_of
 from qnn_export.evaluation.reference import Reference
+from qnn_export.models.tower import Tile
 from qnn_export.progress import progress_bar
 from qnn_export.runtime.loop import Wires
 from qnn_export.runtime.model import Model
@@ -28,6 +29,15 @@ class PaddedRun:
     from_smallest: Distance | None  # the same picture with the least padding
 
 
+class _NegativePadding(Tile):
+    """Usual padding repeats the picture, so it would change little even with no mask at all."""
+
+    def padded(self, patches: int) -> Wires:
+        wires = super().padded(patches)
+        wires["patches"][self.patches :].neg_()
+        return wires
+
+
 def sample_view(model: Model) -> View:
     """A picture that leaves even the smallest bucket some padding, if the tower allows."""
     return view_of(model, PICTURE, max(model.manifest.buckets[0] * 3 // 4, 1), quiet=True)
@@ -41,13 +51,14 @@ def float_features(model: Model, view: View, source: str | None) -> Wires:
 def measure_padding(model: Model, view: View, wanted: Wires | None) -> list[PaddedRun]:
     """One picture in every bucket, so that only the padding differs between the runs."""
     runs, smallest, buckets = [], Wires(), model.manifest.buckets
+    tile = _NegativePadding(**vars(view.tile))
     with progress_bar("Padded pictures", sum(buckets)) as bar:
         for bucket in buckets:
-            seen = see(model, view.tile, bucket).rows
+            seen = see(model, tile, bucket).rows
             for wire in sorted(seen, key=lambda wire: (wire != "x", wire)):
                 run = PaddedRun(
                     bucket=bucket,
-                    patches=view.tile.patches,
+                    patches=tile.patches,
                     output=wire,
                     not_finite=int((~seen[wire].isfinite()).sum()),
                     from_float=distance(seen[wire], wanted[wire]) if wanted else None,

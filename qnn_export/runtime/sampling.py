@@ -27,6 +27,11 @@ class Sampling:
 
     def choose(self, logits: torch.Tensor, draw: float) -> int:
         """Among equal logits, the lower id comes first."""
+        if not logits.max().isfinite():  # the largest is NaN if any is
+            raise ExportError(
+                "The model overflowed, and gave NaN or infinity. Export it with an integer recipe,"
+                " such as w8a16."
+            )
         if not self.temperature:
             return int(logits.argmax())
         values, ids = logits.double().sort(descending=True, stable=True)
