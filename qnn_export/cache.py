@@ -39,10 +39,11 @@ def _source_digest() -> str:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A place to write, which becomes `path` only once it is whole."""
+    """A place to write, which becomes `path`, sealed, only once it is whole."""
     partial = path.with_name(path.name + ".partial")
     try:
         yield partial
+        seal(path, partial)  # first, so that a kill leaves the old file or the new one sealed
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -99,7 +100,6 @@ class Cache:
             if not is_sealed(path):
                 with replacing(path) as partial:
                     write(partial)
-                seal(path)
             return path
 
     def _evict(self, spared: set[Path]) -> None:
@@ -119,11 +119,17 @@ class Cache:
             shutil.rmtree(entry)
 
 
-def seal(path: Path) -> None:
-    path.with_name(path.name + ".sha256").write_text(file_digest(path))
+def seal(path: Path, content: Path | None = None) -> None:
+    """Record that `path` is whole as it is now, or once it holds what `content` does."""
+    with _stamp(path).open("a") as stamp:
+        stamp.write(file_digest(content or path) + "\n")
 
 
 def is_sealed(path: Path) -> bool:
     """False after a power cut or a fault of the disk, as well as before the work is done."""
-    stamp = path.with_name(path.name + ".sha256")
-    return path.is_file() and stamp.is_file() and stamp.read_bytes() == file_digest(path).encode()
+    stamp = _stamp(path)
+    return path.is_file() and stamp.is_file() and file_digest(path).encode() in stamp.read_bytes()
+
+
+def _stamp(path: Path) -> Path:
+    return path.with_name(path.name + ".sha256")

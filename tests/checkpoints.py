@@ -55,7 +55,9 @@ FAMILIES = (*TEXT_FAMILIES, *VISION_FAMILIES)
 def config_of(family, **changes):
     text = TEXT | changes
     rope = {"rope_type": "default", "rope_theta": 200.0}
-    mrope = text | {"rope_parameters": rope | {"mrope_section": [6, 5, 5]}}
+    # In both layouts, rows get rotary pairs quick enough to turn within a small picture.
+    sections = [6, 5, 5] if family == "qwen3_vl" else [2, 7, 7]
+    mrope = text | {"rope_parameters": rope | {"mrope_section": sections}}
     tower = {"depth": 2, "num_heads": 2}
     newer = tower | {"hidden_size": 64, "intermediate_size": 108, "out_hidden_size": 128}
     siglip = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
@@ -189,6 +191,15 @@ def edit_tensors(folder, change):
     change(tensors)
     save_file({key: value.clone() for key, value in tensors.items()}, folder / "new")
     (folder / "new").replace(folder / "model.safetensors")
+
+
+def add_custom_code(folder, witness):
+    """Every settings file asks for a module of the checkpoint's own, which makes `witness`."""
+    (folder / "custom.py").write_text(f"open({str(witness)!r}, 'w')\nclass Thing: pass\n")
+    kinds = ("AutoConfig", "AutoModelForCausalLM", "AutoProcessor", "AutoImageProcessor")
+    classes = dict.fromkeys(kinds, "custom.Thing") | {"AutoTokenizer": ["custom.Thing"] * 2}
+    for path in folder.glob("*config.json"):
+        edit_json(path, auto_map=classes)
 
 
 def contents(folder):

@@ -66,16 +66,14 @@ def refusal(capfd, monkeypatch):
 
 @pytest.fixture(scope="session")
 def bundle(shared_folder, checkpoint):
-    """`bundle(family, recipe)` is a folder that tests must not change."""
+    """`bundle(family, recipe, soc, context)` is a folder that tests must not change."""
     from qnn_export.pipeline.export import export_model
 
-    def find(family, recipe="w8a16"):
+    def find(family, recipe="w8a16", soc="SM8650", context=CONTEXT):
         buckets = BUCKETS if family.endswith("_vl") else None
         return _once(
-            shared_folder / f"bundle-{family}-{recipe}",
-            lambda out: export_model(
-                str(checkpoint(family)), out, recipe=recipe, context=CONTEXT, buckets=buckets
-            ),
+            shared_folder / f"bundle-{family}-{recipe}-{soc}-{context}",
+            lambda out: export_model(str(checkpoint(family)), out, soc, recipe, context, buckets),
         )
 
     return find

@@ -89,9 +89,8 @@ class Qwen2VLTower(Tower):
             grid = [max(int(size * math.sqrt(most / math.prod(exact))), 1) for size in exact]
             grid = [min(size, most) for size in grid]  # a sliver's short side was rounded up
         size, method = (grid[0] * side, grid[1] * side), processor.image_processor.resample
-        return picture.resize(size, Resampling(method)), crowded and math.prod(grid) < math.prod(
-            exact
-        )
+        shrunk = crowded and math.prod(grid) < math.prod(exact)
+        return picture.resize(size, Resampling(method)), shrunk
 
     def processor_settings(self) -> dict[str, Any]:
         sizes = {name: getattr(self.vision, name) for name in ("patch_size", "temporal_patch_size")}

@@ -3,7 +3,6 @@
 import ctypes
 import json
 import shutil
-from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -120,7 +119,9 @@ def _stop_tokens(folder: Path, prompter: Prompter) -> list[int]:
     stated = read_json(settings).get("eos_token_id") if settings.is_file() else None
     if stated is None:
         stated = prompter.family.text.eos_token_id
-    ids = [*(stated if isinstance(stated, Iterable) else [stated]), prompter.tokenizer.eos_token_id]
+    ids = [*(stated if isinstance(stated, list) else [stated]), prompter.tokenizer.eos_token_id]
+    if not all(isinstance(each, int | None) for each in ids):
+        raise ExportError(f"In {settings}, eos_token_id is {stated!r}. Give token numbers.")
     return sorted({each for each in ids if each is not None})
 
 

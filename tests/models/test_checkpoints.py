@@ -8,6 +8,7 @@ import torch
 import transformers as hf
 from checkpoints import (
     FAMILIES,
+    add_custom_code,
     build,
     edit_config,
     edit_tensors,
@@ -189,11 +190,9 @@ def test_a_template_that_only_the_tokenizer_has(checkpoint, own_checkpoint):
     assert torch.equal(prompter_of(folder).chat(turns)["input_ids"], wanted)
 
 
-def test_a_checkpoints_code_is_never_run(checkpoint, own_checkpoint, tmp_path):
-    folder, witness = own_checkpoint("llama"), tmp_path / "ran"
-    (folder / "custom.py").write_text(f"open({str(witness)!r}, 'w')\nclass Thing: pass\n")
-    kinds = ("AutoConfig", "AutoModelForCausalLM", "AutoProcessor")
-    edit_config(folder, auto_map=dict.fromkeys(kinds, "custom.Thing"))
+@pytest.mark.parametrize("family", ["llama", "qwen2_vl", "idefics3"])
+def test_a_checkpoints_code_is_never_run(checkpoint, own_checkpoint, tmp_path, family):
+    add_custom_code(folder := own_checkpoint(family), witness := tmp_path / "ran")
     prompter_of(folder).rehearse()
-    assert_same(folder, checkpoint("llama"))
+    assert_same(folder, checkpoint(family))
     assert not witness.exists()

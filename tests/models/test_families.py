@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import pytest
 import torch
-from checkpoints import FAMILIES, VISION_FAMILIES, inputs_of, kl, reference
+from checkpoints import FAMILIES, VISION_FAMILIES, kl
+from comparison import LIMIT, Case
 from float_parts import float_logits
 
 import qnn_export
 from qnn_export.runtime.request import prepare
 
-TEXT_KL, PICTURE_KL = 0.01, 0.05
 QUICK = "qwen2_vl"  # the others' exports are slow tests
-_reference = functools.cache(reference)
 
 
 def marked(family, *more):
@@ -22,27 +21,6 @@ def marked(family, *more):
 
 PROMPTS = [(f, n) for f in FAMILIES for n in range(3 if f in VISION_FAMILIES else 1)]
 each_family = pytest.mark.parametrize("family", [marked(family) for family in FAMILIES])
-
-
-class Case:
-    """One prompt, with transformers' logits for it."""
-
-    def __init__(self, folder, family, pictures, repeats=4):
-        self.model, processor = _reference(folder)
-        self.inputs = inputs_of(family, processor, pictures, repeats)
-        self.wanted = self.model(**self.inputs).logits
-        self.limit = PICTURE_KL if pictures else TEXT_KL
-
-    def kl(self, logits):
-        """On the text after the last picture, or on the pictures' own tokens if that is worse."""
-        wanted, logits = self.wanted[0], logits.reshape(self.wanted[0].shape)
-        image = getattr(self.model.config, "image_token_id", -1)
-        slots = (self.inputs["input_ids"][0] == image).nonzero()[:, 0]
-        spans = [slice(int(slots[-1]) + 1, None), slots] if len(slots) else [slice(None)]
-        return max(kl(wanted[span], logits[span]) for span in spans)
-
-    def request(self, model):
-        return prepare(model.prompter.prompt(self.inputs), model.manifest)
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +47,9 @@ def test_emulator_agrees_with_transformers(checkpoint, loaded, family, record_pr
             assert picture.tokens * 4 < model.manifest.methods[picture.method].tokens
         measured = case.kl(model.logits(**case.inputs))
         record_property(f"kl_{pictures}", measured)
-        assert measured <= case.limit
+        assert measured <= LIMIT
+    if family.endswith("_vl"):
+        assert case.kl(model.engine.logits(case.request_with_odd_padding(model))) <= LIMIT
 
 
 @each_family
@@ -156,12 +136,12 @@ def test_weights_are_sharp_enough_to_show_a_fault(
 ):
     (_, pictures, spoil), model = FAULTS[fault], loaded(family, "simulation")
     case = Case(checkpoint(family), family, pictures)
-    request = case.request(model)
-    assert case.kl(model.engine.logits(request)) <= case.limit
+    request = case.request_with_odd_padding(model)
+    assert case.kl(model.engine.logits(request)) <= LIMIT
     spoil(request, model, monkeypatch)
     measured = case.kl(model.engine.logits(request))
     record_property("kl", measured)
-    assert measured > case.limit
+    assert measured > LIMIT
 
 
 def _first(request, tokens, kept=0):
@@ -186,7 +166,7 @@ def test_decoding_agrees_with_prefill_to_the_contexts_end(checkpoint, loaded, fa
     request = prepare(prompt, model.manifest)
     assert len(request.ids) == context
     whole = model.engine.logits(request)
-    assert kl(case.wanted[0, context - 8 : context], whole[-8:]) <= case.limit
+    assert kl(case.wanted[0, context - 8 : context], whole[-8:]) <= LIMIT
 
     # Token by token over a chunk's border, then a chunk that starts off one, then to the end.
     ends = [chunk - 4, *range(chunk - 3, chunk + 5), context - 4, *range(context - 3, context + 1)]
@@ -217,19 +197,3 @@ def test_greedy_answer_is_transformers(checkpoint, loaded, family):
         scores = result.scores[same][0]
         chosen = actual[same] if same < len(actual) else model.manifest.stop_tokens[0]
         assert scores.max() - scores[chosen] < 0.15
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("family", "recipe", "limit"),
-    [
-        *((family, "w4a16-lpbq", 0.25) for family in FAMILIES),
-        *((QUICK, "fp16", 0.001), (QUICK, "w8a8", 0.1), (QUICK, "w4a16", 0.25)),
-    ],
-)
-def test_other_recipes(checkpoint, bundle, family, recipe, limit, record_property):
-    model = qnn_export.load(bundle(family, recipe), "emulator")
-    case = Case(checkpoint(family), family, 2 * (family in VISION_FAMILIES))
-    measured = case.kl(model.logits(**case.inputs))
-    record_property("kl", measured)
-    assert measured <= limit

@@ -153,6 +153,10 @@ def test_small_files(own_checkpoint, refused_early, family, name, content, words
     [
         ("llama", "--soc SM9999", "Unknown SoC 'SM9999'"),
         ("llama", "--recipe w3a3", "Unknown recipe 'w3a3'"),
+        ("llama", "--soc SM8350", "Use --recipe w4a16."),
+        ("llama", "--soc SM8450 --recipe w8a16", "Use --recipe w4a16-lpbq."),
+        ("qwen2_vl", "--soc SM8350 --recipe fp16", "Use --recipe w4a16-v68."),
+        ("qwen2_vl", "--soc SM8450", "Use --recipe w4a16-v69."),
         ("llama", "--context 8192", "8192 is not"),
         ("llama", "--context 100", "multiple of 16"),
         ("llama", "--buckets 4x6", "text model"),
@@ -201,6 +205,13 @@ def test_tensors(own_checkpoint, refused, change, words):
     folder = own_checkpoint("llama")
     edit_tensors(folder, change)
     assert words in refused(folder)
+
+
+@pytest.mark.parametrize("stated", ["<|im_end|>", [2, "end"], [[2]], 2.5])
+def test_stop_tokens_that_are_not_numbers(own_checkpoint, refused, stated):
+    folder = own_checkpoint("llama")
+    edit_json(folder / "generation_config.json", eos_token_id=stated)
+    assert "eos_token_id" in refused(folder)
 
 
 def test_damaged_and_pickled_weights(own_checkpoint, refused):
