@@ -1,11 +1,35 @@
 """One module for each command. Each imports what is heavy inside `run`, to keep `--help` quick."""
 
 import argparse
+import functools
+import gc
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qnn_export.errors import ExportError
-from qnn_export.runtime.options import MAX_NEW_TOKENS, TOP_K
+from qnn_export.runtime.options import MAX_NEW_TOKENS, TOP_K, parse_target
+
+if TYPE_CHECKING:
+    from qnn_export.runtime.model import Model
+
+
+def load_model(options: argparse.Namespace) -> "Model":
+    """The bundle on its target. Call this before importing anything else that is heavy."""
+    parse_target(options.on)
+    return _loader()(options.bundle, options.on)
+
+
+@functools.cache
+def _loader() -> Callable[[Path, str], "Model"]:
+    """The libraries' objects last for ever, so searching them for garbage only wastes seconds."""
+    gc.disable()
+    try:
+        from qnn_export.runtime.model import load
+    finally:
+        gc.freeze()
+        gc.enable()
+    return load
 
 
 def positive(text: str) -> int:

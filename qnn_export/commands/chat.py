@@ -31,9 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     sampling = commands.sampling_of(options)
-    from qnn_export.runtime.model import load
-
-    model = load(options.bundle, options.on)
+    model = commands.load_model(options)
     session = _Session(model.chat(options.max_new_tokens, **sampling))
     for source in options.image:
         session.attach(source)

@@ -4,11 +4,15 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from qnn_export import commands
 from qnn_export.commands.terminal import printable, tell
 from qnn_export.errors import ExportError
 from qnn_export.runtime.options import MAX_NEW_TOKENS
+
+if TYPE_CHECKING:
+    from qnn_export.runtime.model import Model
 
 _WINDOWS = 4
 _ONLY_WITH = {"windows": "text", "out": "cases", "max_new_tokens": "cases"}
@@ -36,27 +40,24 @@ def run(options: argparse.Namespace) -> int:
     for name, mode in _ONLY_WITH.items():
         if getattr(options, name) and not getattr(options, mode):
             raise ExportError(f"--{name.replace('_', '-')} is only for --{mode}. Leave it out.")
-    return _text(options) if options.text else _cases(options)
+    return (_text if options.text else _cases)(commands.load_model(options), options)
 
 
-def _text(options: argparse.Namespace) -> int:
+def _text(model: "Model", options: argparse.Namespace) -> int:
     from qnn_export.evaluation.text import evaluate_text
-    from qnn_export.runtime.model import load
 
-    model = load(options.bundle, options.on)
     result = evaluate_text(model, options.text, options.windows or _WINDOWS, options.source)
     print(result.model_dump_json(indent=2) if options.json else result.as_text())
     return 0
 
 
-def _cases(options: argparse.Namespace) -> int:
+def _cases(model: "Model", options: argparse.Namespace) -> int:
     from qnn_export.bundle.folder import CASES
     from qnn_export.evaluation.cases import evaluate_cases
     from qnn_export.evaluation.outputs import Output
     from qnn_export.evaluation.results import MARK
-    from qnn_export.runtime.model import load
 
-    model, limit = load(options.bundle, options.on), options.max_new_tokens or MAX_NEW_TOKENS
+    limit = options.max_new_tokens or MAX_NEW_TOKENS
     out = Output(options.out or model.bundle.folder / CASES, MARK)
     result = evaluate_cases(model, options.cases, out, limit, options.source)
     if options.json:

@@ -17,8 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     sampling = commands.sampling_of(options)
-    from qnn_export.runtime.model import load
-
-    model = load(options.bundle, options.on)
+    model = commands.load_model(options)
     answer = model.stream(options.prompt, options.image, options.max_new_tokens, **sampling)
     show_answer(answer, model)

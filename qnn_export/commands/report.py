@@ -19,13 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    model = commands.load_model(options)
     from qnn_export.bundle.folder import REPORT
     from qnn_export.evaluation.outputs import Output
     from qnn_export.report.findings import Choices, gather
     from qnn_export.report.page import MARK, render
-    from qnn_export.runtime.model import load
 
-    model = load(options.bundle, options.on)
     out = Output(options.out or model.bundle.folder / REPORT, MARK)
     out.check(model.bundle)
     choices = Choices(options.source, options.results, options.all_shards, not options.no_estimate)

@@ -25,11 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if not (options.out or options.compare or options.segment_blocks):
         raise ExportError("There is nothing to do. Give --out, --compare or --segment-blocks.")
+    model = commands.load_model(options)
     from qnn_export.evaluation.outputs import Output
     from qnn_export.evaluation.vision import MARK, VisionRun, run_vision
-    from qnn_export.runtime.model import load
 
-    model = load(options.bundle, options.on)
     out = Output(options.out, MARK) if options.out else None
     asked = VisionRun(out, options.compare, options.segment_blocks, options.source)
     result = run_vision(model, options.image, asked)

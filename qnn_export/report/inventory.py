@@ -3,9 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from safetensors.torch import load_file
+
+from qnn_export.bundle.embedding import Embed
 from qnn_export.bundle.folder import HOST, PROCESSOR, PROGRAM, Bundle
 from qnn_export.bundle.manifest import Manifest
 from qnn_export.bundle.network import Network
+from qnn_export.bundle.parts import TABLES
 from qnn_export.graph import nodes
 
 _GROUPS = {"vision": "Vision tower", "decoder": "Decoder layers", "head": "Head"}
@@ -28,7 +32,6 @@ class Placement:
     method: str
     tokens: int
     shards: int
-    parts: int
     operators: int
 
 
@@ -39,14 +42,17 @@ def file_sizes(bundle: Bundle) -> list[Size]:
     return [Size(n + "/" * (n != PROGRAM), sizes[n], note) for n, note in _PLACES.items()]
 
 
-def weight_sizes(manifest: Manifest) -> list[Size]:
+def program_sizes(bundle: Bundle) -> list[Size]:
     sizes = []
     for prefix, label in _GROUPS.items():
-        if parts := [part for part in manifest.parts if part.name.startswith(prefix)]:
+        if parts := [part for part in bundle.manifest.parts if part.name.startswith(prefix)]:
             formats = Counter(format for part in parts for format in part.formats.values())
             note = ", ".join(f"{count} in {name}" for name, count in formats.most_common())
-            sizes.append(Size(label, sum(part.weight_bytes for part in parts), note))
-    return sizes
+            sizes.append(Size(label, sum(p.weight_bytes for p in parts), f"matrices: {note}"))
+    tables = Embed(load_file(bundle.folder / HOST / TABLES)).buffers()
+    sizes.append(Size("Embeddings", sum(each.nbytes for each in tables), "the CPU's token table"))
+    rest = (bundle.folder / PROGRAM).stat().st_size - sum(size.bytes for size in sizes)
+    return sizes + [Size("The rest", rest, "compiled graphs")] * (rest > 0)
 
 
 def placements(manifest: Manifest, network: Network) -> list[Placement]:
@@ -55,5 +61,5 @@ def placements(manifest: Manifest, network: Network) -> list[Placement]:
     for name, method in manifest.methods.items():
         parts = [part for shard in method.shards for part in shard]
         operators = sum(len(list(nodes.calls(network.graph(name, part)))) for part in parts)
-        rows.append(Placement(name, method.tokens, len(method.shards), len(parts), operators))
+        rows.append(Placement(name, method.tokens, len(method.shards), operators))
     return rows

@@ -35,7 +35,7 @@ def render(model: Model, found: Findings) -> bytes:
         vision_chart=error_chart(tower) if tower else None,
         widened=[(part, change) for part in manifest.parts for change in part.widened],
         files=inventory.file_sizes(model.bundle),
-        weights=inventory.weight_sizes(manifest),
+        contents=inventory.program_sizes(model.bundle),
         placements=inventory.placements(manifest, model.network),
     )
     return page.encode(errors="backslashreplace")  # a path in a message may not be UTF-8

@@ -80,6 +80,7 @@ def test_the_page_gives_the_bundles_figures(report, bundle, command):
         assert (_share(own), _share(total)) == pytest.approx(wanted, abs=1e-4)
     size = (folder / "model.pte").stat().st_size
     assert page.rows["sizes"][0][:2] == ["model.pte", f"{size / 1e6:.1f}\u00a0MB"]
+    assert {"Vision tower", "Embeddings", "The rest"} < {row[0] for row in page.rows["sizes"]}
     places = {method: place for method, place, *_ in page.rows["delegation"]}
     assert places.pop("embed") == "CPU" and set(places.values()) == {"HTP"}
     assert page.rows["shards"][0][3] == f"{manifest['shard_checks'][0]['decibels']:.1f}\u00a0dB"
