@@ -27,7 +27,7 @@ class WeightFormat:
         """This format, or the nearest at least as fine that a weight of `shape` can take."""
         if not self.block:
             return self
-        blocks = [size for size in (64, 32, 16) if size <= self.block and shape[1] % size == 0]
+        blocks = [size for size in (32, 16) if size <= self.block and shape[1] % size == 0]
         return WeightFormat(4, blocks[0]) if blocks and len(shape) == 2 else WeightFormat(8)
 
     def __str__(self) -> str:
@@ -36,7 +36,6 @@ class WeightFormat:
 
 WEIGHT_FORMATS = {
     "int4": WeightFormat(4),
-    "lpbq64": WeightFormat(4, 64),
     "lpbq32": WeightFormat(4, 32),
     "lpbq16": WeightFormat(4, 16),
     "int8": WeightFormat(8),

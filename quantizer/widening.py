@@ -22,6 +22,7 @@ from qnn_export.recipes import Place, Recipe
 
 _FP16_SAFE = 30_000
 _DOMINANT_SHARE = 0.35  # of a part's error, that one change must remove
+_PRICE = 4  # and to double a part's size, it must remove this many times the recipe's tolerance
 _SLOWDOWN = 0.02  # wider activations add no bytes but take time: priced as this share of the part
 _CACHES = ("keys", "values")
 _STREAM = ("residual", "attention.norm", "attention.residual", "mlp.norm", "mlp.residual")
@@ -81,23 +82,27 @@ class Planner:
         """The part within `allowance` extra bytes, its own error on `probe`, and what changed."""
         wanted = run(self.graph, self.targets, probe)[0]
 
-        def attempt(changes: list[Change]) -> tuple[float, int]:
-            quantized = self.build(changes)
-            if (size := weight_bytes(quantized)) > limit or (changes and not self._runs(quantized)):
-                return math.inf, size
-            return relative_error(simulate(self.graph, quantized, probe)[0], wanted), size
+        def error_of(quantized: Quantized) -> float:
+            return relative_error(simulate(self.graph, quantized, probe)[0], wanted)
 
         changes: list[Change] = []
         widened: list[Widening] = []
-        limit = weight_bytes(self.build()) + allowance
-        error, size = attempt(changes)
-        while error > self.recipe.tolerance and self.recipe.budget:
+        plain, tolerance = self.build(), self.recipe.tolerance
+        error, size = error_of(plain), weight_bytes(plain)
+        limit = size + allowance
+        while error > tolerance and self.recipe.budget:
             worth = {}
             for change in self._candidates(changes):
-                after, grown = attempt([*changes, change])
-                if after < error * (1 - _DOMINANT_SHARE):
-                    gain = math.log(error / max(after, self.recipe.tolerance / 10))
-                    worth[change, after, grown] = gain / (grown - size + _SLOWDOWN * size)
+                quantized = self.build([*changes, change])
+                grown = weight_bytes(quantized)
+                cost = (grown - size) / size + _SLOWDOWN
+                wanted_after = error - max(_DOMINANT_SHARE * error, _PRICE * tolerance * cost)
+                if grown > limit or wanted_after <= 0 or not self._runs(quantized):
+                    continue
+                if (after := error_of(quantized)) < wanted_after:
+                    worth[change, after, grown] = (
+                        math.log(error / max(after, tolerance / 10)) / cost
+                    )
             if not worth:
                 break
             change, after, grown = max(worth, key=worth.__getitem__)

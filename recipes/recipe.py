@@ -14,7 +14,7 @@ from qnn_export.quantizer.weights import WEIGHT_FORMATS, WeightFormat
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Role = Annotated[Literal["attention", "mlp", "head", "embedding", "vision", "kv_cache"], _AnyCase]
 Projection = Annotated[Literal["query", "key", "value", "output", "gate", "up", "down"], _AnyCase]
-Weights = Annotated[Literal["int4", "lpbq64", "lpbq32", "lpbq16", "int8", "fp16"], _AnyCase]
+Weights = Annotated[Literal["int4", "lpbq32", "lpbq16", "int8", "fp16"], _AnyCase]
 Activations = Annotated[Literal["uint8", "uint16", "fp16"], _AnyCase]
 _PRECISIONS: dict[str, Precision] = {"uint8": 8, "uint16": 16, "fp16": Float.HALF}
 

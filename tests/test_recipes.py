@@ -50,7 +50,10 @@ def test_fp16_weights_bring_fp16_activations(written):
         (RULE + 'role = "ffn"\nweights = "int8"', "role"),
         (RULE + 'role = "mlp"', "must set"),
         (RULE + 'role = "mlp"\nlayers = []\nweights = "int8"', "layers"),
-        (RULE + 'role = "mlp"\nlayers = [0, 7]\nweights = "int8"', r"layers \[7\].*matches nothing"),
+        (
+            RULE + 'role = "mlp"\nlayers = [0, 7]\nweights = "int8"',
+            r"layers \[7\].*matches nothing",
+        ),
         (RULE + 'role = "vision"\nweights = "int8"', "matches nothing"),
         (RULE + 'role = "mlp"\nactivations = "uint8"', "need uint16"),
         ('extends = "fp16"\nweights = "int8"', "both are fp16 or neither"),

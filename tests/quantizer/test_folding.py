@@ -42,7 +42,9 @@ def random_case(kind, seed):
 
 
 def weights_of(block, template):
-    return {k.replace(".", "/"): v.clone() for k, v in block.state_dict().items()} | template.constants
+    return {
+        k.replace(".", "/"): v.clone() for k, v in block.state_dict().items()
+    } | template.constants
 
 
 @settings(quick, max_examples=30)

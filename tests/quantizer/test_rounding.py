@@ -15,7 +15,7 @@ from qnn_export.quantizer.weights import WEIGHT_FORMATS, round_to_nearest
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**31)
-four_bits = st.sampled_from(["int4", "lpbq16", "lpbq32", "lpbq64"]).map(WEIGHT_FORMATS.get)
+four_bits = st.sampled_from(["int4", "lpbq16", "lpbq32"]).map(WEIGHT_FORMATS.get)
 
 
 def correlated(tokens, width):
@@ -84,10 +84,16 @@ def test_a_width_that_the_block_does_not_divide_gets_a_finer_format(width, held)
     assert str(WEIGHT_FORMATS["lpbq32"].fitted(torch.Size([8, width]))) == held
 
 
-@pytest.mark.parametrize(("name", "shape"), [("int4", (3, 5)), ("lpbq16", (7, 32)), ("int8", (2, 9))])
+@pytest.mark.parametrize(
+    ("name", "shape"), [("int4", (3, 5)), ("lpbq16", (7, 32)), ("int8", (2, 9))]
+)
 def test_a_stored_weight_comes_back_the_same(tmp_path, name, shape):
     weight = round_to_nearest(torch.randn(shape), WEIGHT_FORMATS[name])
     wires = {"inputs": [], "outputs": [], "formats": {}, "widened": []}
-    summary = PartSummary(name="a", structure="a", weight_bytes=0, own_error=0, total_error=0, **wires)
+    summary = PartSummary(
+        name="a", structure="a", weight_bytes=0, own_error=0, total_error=0, **wires
+    )
     save_part(tmp_path / "part", Quantized({"w": weight}, Encodings()), summary)
-    assert torch.equal(load_part(tmp_path / "part").constants["w"].dequantize(), weight.dequantize())
+    assert torch.equal(
+        load_part(tmp_path / "part").constants["w"].dequantize(), weight.dequantize()
+    )
