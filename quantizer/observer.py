@@ -1,29 +1,12 @@
-"""What calibration learns about one tensor."""
+"""The PT2E observer, which records a tensor's range."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torchao.quantization.pt2e import ObserverBase
 
-from qnn_export.quantizer.grid import Grid
-
-# Unseen inputs go further than the samples did. At 16 bits, room for them costs little.
-HEADROOM = {8: 1.0, 16: 2.0}
-
-
-@dataclass(frozen=True)
-class Range:
-    low: float
-    high: float
-
-    @property
-    def peak(self) -> float:
-        return max(-self.low, self.high)
-
-    def grid(self, bits: int, symmetric: bool = False) -> Grid:
-        return Grid.covering(self.low * HEADROOM[bits], self.high * HEADROOM[bits], bits, symmetric)
+from qnn_export.quantizer.ranges import Range
 
 
 class RangeObserver(ObserverBase):

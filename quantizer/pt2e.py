@@ -16,7 +16,8 @@ from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 from qnn_export.graph import nodes, ops
 from qnn_export.graph.execute import run
 from qnn_export.graph.rewrite import constants
-from qnn_export.quantizer.observer import Range, RangeObserver
+from qnn_export.quantizer.observer import RangeObserver
+from qnn_export.quantizer.ranges import Range
 
 
 class HtpQuantizer(Quantizer):

@@ -15,6 +15,7 @@ from qnn_export.quantizer.encodings import Encodings
 from qnn_export.quantizer.weights import QuantizedWeight, dense
 
 _FEW_ROWS = 4
+_CACHED_WEIGHTS = 2**17  # as many as stay in the CPU's cache while they are floats
 
 
 @dataclass
@@ -61,6 +62,7 @@ def _conv1x1(x: torch.Tensor, weight: Any, bias: torch.Tensor | None) -> torch.T
     few = x.numel() <= _FEW_ROWS * x.shape[-1]
     if not (few and isinstance(weight, QuantizedWeight) and x.is_cpu and x.dtype == torch.float32):
         return linear(x, dense(weight), bias)
-    rows = x.reshape(-1, x.shape[-1]).contiguous()
-    result = torch._weight_int8pack_mm(rows, weight.kept_integers, weight.scales)
-    return (result if bias is None else result + bias).view(*x.shape[:-1], -1)
+    blocks = weight.kept_integers.split(max(_CACHED_WEIGHTS // x.shape[-1], 1))
+    room, rows = torch.empty(blocks[0].shape), x.reshape(-1, x.shape[-1]).T
+    result = torch.cat([room[: len(each)].copy_(each) @ rows for each in blocks]).T * weight.scales
+    return (result if bias is None else result + bias).reshape(*x.shape[:-1], -1)

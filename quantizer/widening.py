@@ -15,7 +15,7 @@ from qnn_export.models.piece import Part, Weights
 from qnn_export.quantizer.encodings import Precision, encode, source
 from qnn_export.quantizer.grid import Encoding, Float, Grid
 from qnn_export.quantizer.metrics import relative_error
-from qnn_export.quantizer.observer import Range
+from qnn_export.quantizer.ranges import Range
 from qnn_export.quantizer.simulation import Quantized, simulate
 from qnn_export.quantizer.weights import WEIGHT_FORMATS, QuantizedWeight, round_to_nearest
 from qnn_export.recipes import Place, Recipe
