@@ -1,18 +1,15 @@
 """Export SmolLM2-135M-Instruct with stock ExecuTorch's Qualcomm flow and measure the cost.
 
-Usage: python benchmarks/stock.py WORK
-
-Stock needs an older transformers than this project, so it gets its own environment in WORK.
-Installing it and downloading the model are not measured. The result is stored as WORK/stock.json.
+Stock needs an older transformers than this project, so it gets its own environment.
+Installing it and downloading the model are not measured.
 """
 
-import argparse
 import json
 import os
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -108,19 +105,3 @@ def _params(checkpoint: Path) -> dict[str, object]:
         "rope_theta": float(config["rope_theta"]),
         "vocab_size": config["vocab_size"],
     }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure stock ExecuTorch's export of " + MODEL)
-    parser.add_argument("work", type=Path, help="folder for stock's environment and results")
-    work = parser.parse_args().work
-    try:
-        result = export_with_stock(work)
-    except subprocess.CalledProcessError as error:
-        sys.exit(str(error))
-    (work / "stock.json").write_text(json.dumps(asdict(result), indent=2) + "\n")
-    print(f"{result.usage}, .pte {result.pte_bytes / 1e6:.0f} MB")
-
-
-if __name__ == "__main__":
-    main()
