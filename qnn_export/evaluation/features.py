@@ -1,7 +1,6 @@
 """A picture's features from the bundle's tower, in transformers' basis, and their distance."""
 
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from qnn_export.errors import ExportError
 from qnn_export.graph.execute import linear
 from qnn_export.models.tower import Tile
 from qnn_export.quantizer.rotation import rotation
-from qnn_export.runtime.loop import Loop, Wires
+from qnn_export.runtime.loop import Wires
 from qnn_export.runtime.model import Model
 from qnn_export.runtime.prompts import PictureSource, Turn
 from qnn_export.runtime.request import prepare_picture
@@ -70,10 +69,5 @@ class Features:
 
 def see(model: Model, tile: Tile, bucket: int = 0) -> Features:
     picture = prepare_picture(tile, model.manifest, bucket=bucket)
-    if isinstance(model.engine, Loop):
-        model.engine.backend.ready([picture.method])
-    started = time.perf_counter()
-    seen = model.engine.see(picture)
-    seconds = time.perf_counter() - started
-    rows = {wire: unrotated(model, values) for wire, values in seen.items()}
-    return Features(rows, picture.method, seconds)
+    rows = {wire: unrotated(model, values) for wire, values in model.engine.see(picture).items()}
+    return Features(rows, picture.method, model.engine.timings.vision)

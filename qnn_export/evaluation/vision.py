@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import safetensors.torch
 from pydantic import BaseModel
 
-from qnn_export.errors import ExportError
 from qnn_export.evaluation.features import Distance, distance, see, view_of
 from qnn_export.evaluation.outputs import Output
 from qnn_export.evaluation.reference import Reference
@@ -76,8 +75,6 @@ class VisionRun:
 
 
 def run_vision(model: Model, images: Sequence[str], asked: VisionRun) -> VisionResult:
-    if asked.segment_blocks and model.target == "adb":
-        raise ExportError("Segments run on the simulation or the emulator. Use --compare instead.")
     views = [view_of(model, image) for image in images]
     if asked.out:
         asked.out.check(model.bundle)

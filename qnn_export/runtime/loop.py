@@ -94,9 +94,12 @@ class Loop:
             position += 1
 
     def see(self, picture: Picture) -> Wires:
-        """A picture's rows, by the decoder input that they fill."""
+        """A picture's rows, by the decoder input that they fill. Sets `timings.vision`."""
+        self.backend.ready([picture.method])
+        started = time.perf_counter()
         ports = self.manifest.methods[picture.method].outputs
         outputs = zip(ports, self.backend.call(picture.method, picture.inputs), strict=True)
+        self.timings = Timings(vision=time.perf_counter() - started)
         return {port.name: value.flatten(0, -2)[: picture.tokens] for port, value in outputs}
 
     def embed(self, ids: torch.Tensor, positions: torch.Tensor) -> Wires:
@@ -133,11 +136,12 @@ class Loop:
         kept, size = request.kept, self.manifest.methods["prefill"].tokens
         assert kept <= self.used and kept < len(request.ids)
         pictures = [each for each in request.pictures if each.first_token + each.tokens > kept]
-        self.backend.ready(["embed", "prefill", *(picture.method for picture in pictures)])
-        self.used, self.timings = kept, Timings(prompt_tokens=len(request.ids) - kept)
-        started = time.perf_counter()
-        seen = [self.see(picture) for picture in pictures]
-        self.timings.vision = time.perf_counter() - started
+        self.backend.ready(["embed", "prefill"])
+        seen, timings = [], Timings(prompt_tokens=len(request.ids) - kept)
+        for picture in pictures:
+            seen.append(self.see(picture))
+            timings.vision += self.timings.vision
+        self.used, self.timings, started = kept, timings, time.perf_counter()
 
         rows = self.embed(request.ids[kept:], request.positions[kept:])
         for picture, features in zip(pictures, seen, strict=True):
@@ -152,7 +156,7 @@ class Loop:
             span = slice(self.used - kept, self.used - kept + (size if whole else 1))
             chunk = {name: values[span] for name, values in rows.items()}
             hidden.append(self.step("prefill" if whole else "decode", chunk))
-        self.timings.prefill = time.perf_counter() - started - self.timings.vision
+        self.timings.prefill = time.perf_counter() - started
         return torch.cat(hidden)
 
     def _call(self, name: str, wires: Mapping[str, torch.Tensor]) -> Wires:

@@ -39,8 +39,8 @@ class Model:
     """It has one cache, so it gives one answer at a time."""
 
     def __init__(self, bundle: Bundle, on: str) -> None:
-        self.bundle, self.manifest, self.on = bundle, bundle.manifest, on
-        self.target, serial = parse_target(on)
+        self.bundle, self.manifest = bundle, bundle.manifest
+        self.target, self._serial = parse_target(on)
         with safe_open(bundle.folder / HOST / TABLES, "pt") as tables:
             places = tables.get_tensor("places") if "places" in tables.keys() else None  # noqa: SIM118
         settings = bundle.folder / PROCESSOR
@@ -49,19 +49,23 @@ class Model:
         self._history, self._running = History(), contextlib.ExitStack()
         self.engine: Engine
         if self.target == "adb":
-            self.engine = import_module("qnn_export.runtime.phone").connect(bundle, serial)
+            self.engine = import_module("qnn_export.runtime.phone").connect(bundle, self._serial)
         else:
             self.engine = Loop(self.manifest, self.backend(self.manifest.methods))
 
     def backend(self, methods: Mapping[str, Method]) -> Backend:
-        """The simulation or the emulator, for methods that may be cut in other shards."""
+        """The target, for methods that may be cut in other shards."""
         if self.target == "simulation":
             return Simulation(self.network, methods)
-        # Only this target pays for importing ExecuTorch.
+        # Only these targets pay for importing ExecuTorch.
         from qnn_export.htp.socs import find_soc
         from qnn_export.runtime.emulator import Emulator
+        from qnn_export.runtime.phone.backend import PhoneBackend
 
-        return Emulator(self.network, methods, find_soc(self.manifest.soc))
+        soc = find_soc(self.manifest.soc)
+        if self.target == "adb":
+            return PhoneBackend(self.network, methods, soc, self._serial)
+        return Emulator(self.network, methods, soc)
 
     def logits(self, **inputs: Any) -> torch.Tensor:
         """float32 [1, tokens, vocabulary], from what the Hugging Face processor returns."""

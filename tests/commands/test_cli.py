@@ -59,7 +59,8 @@ def test_options_are_never_ignored(refusal, arguments, words):
     assert words in refusal(*arguments.split())
 
 
-def test_verbose_shows_the_traceback():
+def test_verbose_shows_the_traceback(caplog):
+    caplog.set_level("WARNING", "qnn_export")  # so that the level is put back afterwards
     with pytest.raises(ExportError, match="not a bundle"):
         cli.main(["chat", "absent", "--verbose"])
 
