@@ -25,7 +25,7 @@ def stated_type(folder: Path, known: Collection[str]) -> str:
     if (kind := str(stated.get("model_type"))) not in known:
         raise ExportError(f"Unknown model type {kind!r}. Known types: {', '.join(known)}.")
     for section in sections:
-        _refuse_attention(section)
+        _refuse_attention(section, kind)
         _refuse_rope(section)
     return kind
 
@@ -45,12 +45,12 @@ def _refuse_weights(stated: dict[str, Any]) -> None:
         )
 
 
-def _refuse_attention(stated: dict[str, Any]) -> None:
+def _refuse_attention(stated: dict[str, Any], model_type: str) -> None:
     if stated.get("is_causal") is False or stated.get("use_bidirectional_attention"):
         raise ExportError("Bidirectional attention is not implemented. Export a causal model.")
     listed = stated.get("layer_types")
     kinds = set(map(str, listed)) if isinstance(listed, list) else set()
-    if "sliding_attention" in kinds or (not kinds and _slides(stated)):
+    if "sliding_attention" in kinds or (not kinds and _slides(stated, model_type)):
         raise ExportError(
             "This model has an active sliding window, which is not implemented. If the window is"
             " no shorter than your --context, turn it off in config.json."
@@ -61,9 +61,9 @@ def _refuse_attention(stated: dict[str, Any]) -> None:
         )
 
 
-def _slides(stated: dict[str, Any]) -> bool:
-    # Qwen's files name a window even where a switch turns it off. Llama has no switch.
-    if stated.get("model_type") == "llama":
+def _slides(stated: dict[str, Any], model_type: str) -> bool:
+    # Qwen's files name a window even where a switch turns it off. Others have no switch.
+    if not model_type.startswith("qwen"):
         return bool(stated.get("sliding_window"))
     first, layers = stated.get("max_window_layers"), stated.get("num_hidden_layers")
     if isinstance(first, int) and isinstance(layers, int) and first >= layers:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from PIL.Image import Image, new
-from transformers import AutoProcessor, AutoTokenizer
 
 from qnn_export.errors import ExportError
 from qnn_export.inputs.pictures import open_picture
@@ -40,7 +40,8 @@ class Prompter:
     def __init__(self, folder: Path, family: Family, table: torch.Tensor | None) -> None:
         """`table` is the tower's learned positions, if it has any."""
         self.family, self.table = family, table
-        loader = AutoProcessor if family.tower else AutoTokenizer
+        # Looked up only now: importing AutoProcessor takes seconds, which a text model can spare.
+        loader = transformers.AutoProcessor if family.tower else transformers.AutoTokenizer
         try:
             self.processor = loader.from_pretrained(folder, trust_remote_code=False)
         except Exception as error:  # transformers and tokenizers raise many kinds

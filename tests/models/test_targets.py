@@ -7,6 +7,7 @@ from checkpoints import FAMILIES, VISION_FAMILIES, kl
 from comparison import LIMIT, Case
 
 import qnn_export
+from qnn_export.bundle.folder import open_bundle
 from qnn_export.htp.socs import SOCS
 from qnn_export.pipeline.options import MAX_CONTEXT
 from qnn_export.recipes import DEFAULT_RECIPE
@@ -14,6 +15,10 @@ from qnn_export.runtime.request import prepare
 
 pytestmark = pytest.mark.slow
 FOUR_BITS = 0.25  # random weights have no redundancy for rounding to use
+
+
+def recipe_for(soc):
+    return DEFAULT_RECIPE if SOCS[soc].has_fp16_and_lpbq else "w4a16"
 
 
 @pytest.fixture
@@ -52,8 +57,18 @@ def test_other_recipes(compare, recipe, soc, limit):
 
 
 @pytest.mark.parametrize("soc", SOCS)
-def test_every_soc(compare, soc):
-    compare("llama", DEFAULT_RECIPE if SOCS[soc].has_fp16_and_lpbq else "w4a16", soc, FOUR_BITS)
+def test_every_soc(bundle, soc, record_property):
+    """The export runs its first shard on the emulator, and here that is the whole decoder."""
+    manifest = open_bundle(bundle("llama", recipe_for(soc), soc)).manifest
+    assert manifest.soc == soc
+    assert manifest.methods["prefill"].shards == [["decoder.0", "decoder.1"]]
+    record_property("decibels", decibels := manifest.shard_checks[0].decibels)
+    assert decibels >= 30
+
+
+@pytest.mark.parametrize("soc", {soc.architecture: soc.name for soc in SOCS.values()}.values())
+def test_every_architecture(compare, soc):
+    compare("llama", recipe_for(soc), soc, FOUR_BITS)
 
 
 def test_the_longest_context(checkpoint, bundle, record_property):

@@ -36,7 +36,7 @@ def watch(owner, name, describe):
     setattr(owner, name, watched)
 
 watch(quantize, "save_part", lambda path, *_: f"quantize {path.stem}")
-watch(Worker, "call", lambda _, f, *rest: f == "compile_context" and " ".join(["compile", *rest[1]]))
+watch(Worker, "call", lambda _, f, *a: f == "compile_context" and " ".join(["compile", *a[1]]))
 watch(folder, "checksums_of", lambda path: path.name == "bundle" and "checksums")
 sys.exit(cli.main(sys.argv[2:]))
 """
