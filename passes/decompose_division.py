@@ -2,7 +2,8 @@
 
     x // y  ->  q = round(x / y); q - 1 where x - q * y and y differ in sign
 
-The HTP's 6 / 3 may fall just short of 2, so flooring its quotient would give 1.
+The HTP's 6 / 3 may fall just short of 2, so flooring its quotient would give 1. Its integer
+division truncates, but floors when the divisor is a constant power of two.
 """
 
 from typing import Any
@@ -21,12 +22,11 @@ def decompose_division(module: GraphModule) -> None:
 
 @_rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
 def _divide(out: Value, x: Any, y: Any, mode: str | None) -> Value | None:
+    if out.node.meta.get("corrected_later"):
+        return None
     x, y = _typed(out, x), _typed(out, y)
     if mode is None:
         return x / y
-    if mode == "trunc" and not out.dtype.is_floating_point:  # the HTP's integer division
-        out.node.target, out.node.args = aten.div.Tensor_mode, (x.node, y.node)
-        return None
     return _divided(x, y, floor=mode == "floor")[0]
 
 
@@ -53,9 +53,8 @@ def _divided(x: Value, y: Value, floor: bool) -> tuple[Value, Value]:
         near = (x / y).then(aten.round.default)
     else:
         near = x.call(aten.div.Tensor_mode, x, y, rounding_mode="trunc")
+        near.node.meta["corrected_later"] = True
     rest = x - near * y
-    if not floor and not x.dtype.is_floating_point:
-        return near, rest
     signed = y if floor else x
     overshot = ((rest < 0) & (signed > 0)) | ((rest > 0) & (signed < 0))
     if floor:

@@ -98,6 +98,20 @@ def _whole_power(x: Value, exponent: int) -> Value:
     return half * half * x if exponent % 2 else half * half
 
 
+# Python's << and >>, under the names that ExecuTorch has kernels for.
+_SHIFTS = {
+    aten.__lshift__.Scalar: aten.bitwise_left_shift.Tensor_Scalar,
+    aten.__lshift__.Tensor: aten.bitwise_left_shift.Tensor,
+    aten.__rshift__.Scalar: aten.bitwise_right_shift.Tensor_Scalar,
+    aten.__rshift__.Tensor: aten.bitwise_right_shift.Tensor,
+}
+
+
+@_rule(*_SHIFTS)
+def _shift(out: Value, x: Value, bits: Any) -> Value:
+    return x.then(_SHIFTS[out.node.target], bits)
+
+
 @_rule(aten.atan2.default)
 def _atan2(out: Value, y: Value, x: Value) -> Value:
     """From the first octant, where the quotient stays between 0 and 1."""

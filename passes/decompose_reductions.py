@@ -6,6 +6,7 @@ var(x)       ->  mean((x - mean(x)) ** 2) * n / (n - 1)
 """
 
 import math
+import operator
 from typing import Any
 
 import torch
@@ -45,6 +46,13 @@ def _reduction(out: Value, x: Value, axes: list[int] | None, keep: bool, *_: Any
         return x.to(out.dtype).reshape(*out.shape)
     if out.dtype == torch.bool:
         return x.to(torch.int32).then(out.node.target, reduced_axes(x, axes), keep) > 0
+    if out.node.target is aten.sum.dim_IntList and x.dtype in (torch.int32, torch.int64):
+        # ExecuTorch's own sum adds integers as floats, but its running sum is exact.
+        total = x.to(out.dtype)
+        for axis in reduced_axes(x, axes):
+            size = x.shape[axis]
+            total = total.then(aten.cumsum.default, axis).slice(axis, size - 1, size)
+        return total.to(out.dtype).reshape(*out.shape)
     out.node.args = x.to(out.dtype).node, reduced_axes(x, axes), keep
     return None
 
@@ -91,8 +99,50 @@ def _topk(
 
 
 @_rule(aten.sort.default)
-def _sort(out: Value, x: Value, axis: int, descending: bool) -> tuple[Value, ...] | None:
-    return _topk(out, x, x.shape[axis] if x.rank else 0, axis, descending)
+def _sort(_: Value, x: Value, axis: int, descending: bool) -> tuple[Value, ...]:
+    rows = x.around(axis)
+    return tuple(part.reshape(*x.shape) for part in _first(rows, rows.shape[1], descending))
+
+
+@_rule(aten.kthvalue.default)
+def _kth(out: Value, x: Value, k: int, axis: int, _: bool) -> tuple[Value, ...]:
+    shape = out.node.meta["val"][0].shape
+    return tuple(part.slice(1, k - 1, k).reshape(*shape) for part in _first(x.around(axis), k))
+
+
+@_rule(aten.median.dim)
+def _median(out: Value, x: Value, axis: int, keep: bool) -> tuple[Value, ...]:
+    return _kth(out, x, (x.around(axis).shape[1] + 1) // 2, axis, keep)
+
+
+@_rule(aten.median.default)
+def _median_of_all(_: Value, x: Value) -> Value:
+    k = (math.prod(x.shape) + 1) // 2
+    return _first(x.reshape(1, -1), k)[0].slice(1, k - 1, k).reshape()
+
+
+def _first(rows: Value, k: int, descending: bool = False) -> list[Value]:
+    """The first `k` values along axis 1 once it is sorted, and their positions."""
+    both = rows.then(aten.topk.default, k, 1, descending)
+    return [both.then(operator.getitem, part) for part in (0, 1)]
+
+
+@_rule(aten.bucketize.Tensor)
+def _bucket(out: Value, x: Value, borders: Value, _: bool, right: bool) -> Value:
+    """Count the borders below each value."""
+    x = x.reshape(*x.shape, 1)
+    passed = ~(x < borders) if right else x > borders
+    return passed.then(aten.sum.dim_IntList, [-1], False).to(out.dtype)
+
+
+@_rule(aten.searchsorted.Tensor)
+def _search(
+    out: Value, borders: Value, x: Value, _: bool, right: bool, side: str | None, __: Value | None
+) -> Value:
+    """A count does not depend on the borders' order, so the sorter is not needed."""
+    if borders.rank > 1:
+        borders = borders.reshape(*borders.shape[:-1], 1, borders.shape[-1])
+    return _bucket(out, x, borders, False, right or side == "right")
 
 
 @_rule(aten.var.correction)

@@ -12,6 +12,7 @@ from qnn_export.passes.decompose_division import decompose_division
 from qnn_export.passes.decompose_functions import decompose_functions
 from qnn_export.passes.decompose_reductions import decompose_reductions
 from qnn_export.passes.decompose_rope import decompose_rope
+from qnn_export.passes.decompose_scans import decompose_scans
 from qnn_export.passes.fold_channel_affine import fold_channel_affine
 from qnn_export.passes.fold_constants import fold_constants
 from qnn_export.passes.fold_shapes import fold_shapes
@@ -63,6 +64,7 @@ GENERAL_PIPELINE = (
     normalize_indexing,
     decompose_functions,
     decompose_division,
+    decompose_scans,
     decompose_reductions,
     # Types and shapes that the HTP takes.
     lift_scalars,

@@ -58,7 +58,8 @@ def _split(x: Value, axis: int) -> tuple[Value, Value] | None:
         if inner := _split(scaled[0], axis):
             return inner[0], inner[1].then(x.node.target, scaled[1])
     elif (view := x.arguments(aten.reshape.default)) and axis == -1:
-        if view[0].shape[-1:] == x.shape[-1:] and (inner := _split(view[0], axis)):
+        same_rows = view[0].shape[-1:] == x.shape[-1:]
+        if same_rows and (inner := _split(view[0], axis)):
             keep, scores = (part.expand(*view[0].shape).reshape(*x.shape) for part in inner)
             return keep, scores
     return None

@@ -57,6 +57,13 @@ def _cat(out: Value, parts: list[Value], axis: int) -> Value | None:
     return cat([part.to(out.dtype) for part in parts], axis)
 
 
+@_rule(aten.index_select.default, aten.gather.default)
+def _look_up(out: Value, x: Value, axis: int, index: Value, *_: Any) -> Value | None:
+    if x.dtype != torch.bool:
+        return None
+    return x.to(torch.int32).then(out.node.target, axis, index).to(torch.bool)
+
+
 @_rule(*ops.LOGIC)
 def _logic(out: Value, *operands: Value) -> None:
     out.node.args = tuple(operand.to(torch.bool).node for operand in operands)

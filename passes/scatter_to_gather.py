@@ -74,7 +74,7 @@ def _scatter(out: Value, x: Value, axis: int, index: Value, new: Any) -> Value |
 
 
 def _hits(index: Value, size: int) -> Value:
-    """[outer, place, entry, inner]: whether the entry of `index[outer, :, inner]` names the place."""
+    """[outer, place, entry, inner]: whether that entry of `index[outer, :, inner]` names it."""
     places = index.constant(torch.arange(size, dtype=index.dtype).view(1, size, 1, 1))
     return index.reshape(index.shape[0], 1, *index.shape[1:]).equals(places)
 

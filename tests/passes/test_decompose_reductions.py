@@ -18,6 +18,8 @@ from qnn_export.passes.decompose_reductions import decompose_reductions
         (lambda x: (x.prod(-1), x[0, 0].prod()), "prod"),
         (lambda x: (x.any(), (x > 1).any(1), (x > -1).all((0, 2))), "any"),
         (lambda x: (x * 100).log_softmax(1), "_log_softmax"),
+        (lambda x: (x.median(), *x.median(1), *x.median(-1, keepdim=True)), "median"),
+        (lambda x: (*x.kthvalue(2, 0), *x.kthvalue(5)), "kthvalue"),
     ],
 )
 def test_the_operator_is_gone(function, gone):
@@ -34,3 +36,22 @@ def test_axes_and_types_are_explicit():
         nodes.dtype(n.args[0]) == torch.int64 for n in result.named("sum") + result.named("cumsum")
     )
     assert result.named("argmax")[0].args[1] == 0
+
+
+@pytest.mark.parametrize("right", [False, True])
+def test_values_on_a_border(right):
+    def buckets(x, borders):
+        return (
+            torch.bucketize(x, borders[0], right=right),
+            torch.searchsorted(borders, x, right=right, out_int32=True),
+        )
+
+    borders = torch.tensor([[-1.0, 0, 0, 2], [-3, 1, 2, 9]])
+    result = Rewritten(decompose_reductions, buckets, torch.arange(-3.0, 3).repeat(2, 1), borders)
+    assert not {"bucketize", "searchsorted"} & set(result.operators)
+
+
+def test_a_sum_of_integers_is_a_running_one():
+    wide = torch.randint(-(2**40), 2**40, (3, 4, 5))
+    result = Rewritten(decompose_reductions, lambda i: (i.sum((0, -1)), i.sum()), wide, tolerance=0)
+    assert "sum" not in result.operators

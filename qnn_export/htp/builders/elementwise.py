@@ -7,7 +7,7 @@ from torch.fx import Node
 from qnn_export.graph import nodes
 from qnn_export.graph.ops import aten
 from qnn_export.htp.builders.registry import builds
-from qnn_export.htp.lowering import Lowering, encoded
+from qnn_export.htp.lowering import Lowering, encoded, like
 from qnn_export.htp.netlist import Tensor
 from qnn_export.quantizer.grid import Float
 
@@ -49,6 +49,7 @@ _KINDS = {
     aten.logical_not.default: "ElementWiseNot",
     aten.div.Tensor_mode: "ElementWiseDivide",  # the passes leave only that of integers
 }
+_MULTIPLY = 13  # QNN_OP_ELEMENT_WISE_BINARY_OPERATION_MULTIPLY
 
 
 @builds(*_KINDS)
@@ -56,6 +57,9 @@ def elementwise(lower: Lowering, node: Node, *args: Any) -> Tensor:
     operands = [lower.read(node, arg) for arg in args if isinstance(arg, Node)]
     rank = len(nodes.shape(node))
     aligned = [lower.reshape(x, (1,) * (rank - len(x.shape)) + x.shape) for x in operands]
+    if node.target is aten.mul.Tensor and not nodes.is_float(node):
+        # Under its own name, the backend rejects an integer product in one process out of four.
+        return lower.emit("ElementWiseBinary", aligned, lower.result(node), operation=_MULTIPLY)
     return lower.emit(_KINDS[node.target], aligned, lower.result(node))
 
 
@@ -70,8 +74,17 @@ def cast(lower: Lowering, node: Node, x: Node, *_: object) -> Tensor:
     """Through fp16: a cast to or from a grid would copy the stored integers."""
     tensor, result = lower.read(node, x), lower.result(node)
     if nodes.is_float(x):
-        return lower.emit("Cast", [lower.convert(tensor, Float.HALF)], result)
+        return lower.emit("Cast", [_truncated(lower, lower.convert(tensor, Float.HALF))], result)
     if not nodes.is_float(node):
         return tensor if tensor.dtype == result.dtype else lower.emit("Cast", [tensor], result)
     half = lower.emit("Cast", [tensor], encoded(tensor.shape, Float.HALF))
     return lower.convert(half, lower.quantized.encodings.results[node.name])
+
+
+def _truncated(lower: Lowering, x: Tensor) -> Tensor:
+    """The HTP's cast rounds to nearest if the compiler fuses it with a later one."""
+
+    def apply(kind: str, *operands: Tensor) -> Tensor:
+        return lower.emit(f"ElementWise{kind}", list(operands), like(x, x.shape))
+
+    return apply("Multiply", apply("Floor", apply("Abs", x)), apply("Sign", x))
