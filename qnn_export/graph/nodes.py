@@ -1,11 +1,18 @@
 """Questions about a node."""
 
+import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+
+_MACHINERY = (
+    *(f"{folder}/" for folder in (Path(torch.__file__).parent, Path(__file__).parents[1])),
+    *(contextlib.__file__, "<eval_with_key>", "<frozen"),
+)
 
 
 def shape(node: Node) -> tuple[int, ...]:
@@ -59,10 +66,15 @@ def scope(node: Node) -> str:
     return next(reversed(stack.values()))[0] if stack else ""
 
 
+def is_users(filename: str) -> bool:
+    """Whether a frame is in a module's own code, and not in the machinery that traces it."""
+    return not filename.startswith(_MACHINERY)
+
+
 def source_line(node: Node) -> str:
     """The file and line of the user's code that made the node, if known."""
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    ours = [frame for frame in frames if "/torch/" not in frame[0]] or frames
+    ours = [frame for frame in frames if is_users(frame[0])] or frames
     return "{}:{}".format(*ours[-1]) if ours else ""
 
 

@@ -1,15 +1,16 @@
 """Export any module: trace it, choose where and how each node runs, compile it and check it."""
 
-import logging
+import gc
 
-# torchao, which the imports below load, makes PyTorch log deprecations that no user can mend.
-_noisy = logging.getLogger("torch.utils._pytree")
-_level = _noisy.level
-_noisy.setLevel(logging.ERROR)
+# ExecuTorch's imports make millions of lasting objects, which the collector would scan many times.
+_collecting = gc.isenabled()
+gc.disable()
 try:
     from qnn_export.program.exporter import export
-    from qnn_export.program.program import AccuracyWarning, Placement, Program
+    from qnn_export.program.guard import AccuracyWarning
+    from qnn_export.program.program import Placement, Program
 finally:
-    _noisy.setLevel(_level)
+    if _collecting:
+        gc.enable()
 
 __all__ = ["AccuracyWarning", "Placement", "Program", "export"]

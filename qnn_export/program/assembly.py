@@ -1,5 +1,6 @@
 """Compile a plan's partitions and join them, with what stays on the CPU, into a .pte."""
 
+import math
 import operator
 import tempfile
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from qnn_export.htp.netlist import Tensor
 from qnn_export.htp.partitioner import partition
 from qnn_export.htp.pte import Delegate, DelegateCall, write_pte
 from qnn_export.htp.socs import Soc, backend_options
+from qnn_export.passes.limit_rank import MAX_RANK
 from qnn_export.program import workers
 from qnn_export.program.plan import Plan
 from qnn_export.program.tracing import quietly
@@ -122,6 +124,8 @@ def _compile(
         if nodes.is_float(node):
             tensor = lower.convert(tensor, Float.FULL)
         elif nodes.dtype(node) == torch.int64:
+            if len(tensor.shape) > MAX_RANK:  # the compiler crashes on a cast of rank 5
+                tensor = lower.reshape(tensor, [math.prod(tensor.shape)])
             tensor = lower.emit("Cast", [tensor], Tensor(tensor.shape, "INT_64"))
         lower.add_output(tensor)
     context, options = _new_file(folder, ".bin"), backend_options(soc)

@@ -1,5 +1,7 @@
-"""Say why a program's result is wrong for inputs that are unlike those it was calibrated on."""
+"""Refuse a wrong result of a call, and say how its inputs are unlike the calibration samples."""
 
+import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,16 +9,64 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from qnn_export.errors import ExportError
 from qnn_export.graph import nodes
 from qnn_export.graph.rewrite import constants
-from qnn_export.program.agreement import noise
+from qnn_export.program.agreement import decibels, noise
 from qnn_export.program.plan import Plan
+from qnn_export.program.precision import calibrated_peak, downstream
 from qnn_export.quantizer.encodings import Encodings
 from qnn_export.quantizer.grid import Encoding, Float, Grid
 from qnn_export.quantizer.simulation import Quantized, simulate
 
 _LARGEST_HALF = torch.finfo(torch.float16).max
 _FAINT = 1 / 8  # of the calibrated peak: three bits of every grid go unused
+_UNLUCKY = 4  # times the allowed noise, which rounding alone reaches on some inputs
+_MANY_VALUES, _MANY_WRONG = 16, 0.25
+
+
+class AccuracyWarning(UserWarning):
+    """A result is a little further from the float module's than the recipe allows."""
+
+
+def check_call(
+    plan: Plan,
+    inputs: Sequence[torch.Tensor],
+    expected: Sequence[torch.Tensor],
+    actual: Sequence[torch.Tensor],
+    allowed: float,
+) -> None:
+    """`expected` ends with the new state, which `actual` lacks."""
+    error = noise(expected[: len(actual)], actual)
+    if error <= allowed:
+        return
+    outputs = zip(nodes.outputs(plan.graph), expected, actual, strict=False)
+    missed = [(node, want, got) for node, want, got in outputs if noise([want], [got]) > allowed]
+    summary = f"The result agrees with the float module at only {decibels(error):.0f} dB"
+    if not any(want.is_floating_point() for _, want, _ in missed):
+        summary = "Some integer results differ from the float module's"
+    if fault := _range_fault(plan, inputs, expected, error):
+        raise ExportError(f"{summary}: {fault}. Calibrate on inputs like these.")
+    for node, want, got in missed:
+        if not _is_rounding(plan, node, want, got, allowed):
+            raise ExportError(
+                f"{summary}, in {_named(node)}. Calibrate on these inputs too, as the last sample."
+            )
+    warnings.warn(f"{summary}, through rounding.", AccuracyWarning, stacklevel=3)
+
+
+def _is_rounding(
+    plan: Plan, node: Node, want: torch.Tensor, got: torch.Tensor, allowed: float
+) -> bool:
+    few = want.numel() < _MANY_VALUES
+    if not want.is_floating_point():  # a close call, such as an argmax, can go either way
+        floats = list(filter(nodes.is_float, plan.graph.nodes))
+        rare = few or float((want != got).float().mean()) < _MANY_WRONG
+        return rare and node in downstream(plan.graph, floats)
+    # A few values may all be near zero by chance, so they are measured against their range.
+    bound = calibrated_peak(node, plan.ranges) * math.sqrt(allowed)
+    close = few and float((want - got).abs().max()) <= bound
+    return close or noise([want], [got]) <= _UNLUCKY * allowed
 
 
 @dataclass
@@ -38,7 +88,7 @@ class _Clip:
         return clipped
 
 
-def range_fault(
+def _range_fault(
     plan: Plan, inputs: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], error: float
 ) -> str | None:
     """The tensor whose range explains the `error`, if one does."""

@@ -88,8 +88,11 @@ class Mender:
             for twin in self._twins(node):
                 self.plan.demote(twin, problem)
             self.plan.settle()
-        place = f" It cannot run on the HTP: {self.plan.on_cpu[node]}." * (node in self.plan.on_cpu)
-        raise ExportError(f"{nodes.describe(node)} cannot be exported: {problem}.{place}")
+        causes = filter(None, (self.plan.on_cpu.get(node), problem.rstrip(". ")))
+        raise ExportError(
+            f"{nodes.describe(node)} cannot be exported: {', and '.join(causes)}."
+            " Write that line with other operators."
+        )
 
     def _mend_rounding(self) -> float:
         aim = self.allowed / _ROOM_TO_WIDEN

@@ -22,11 +22,11 @@ _ORDER: list[Precision] = [8, 16, Float.HALF]
 def ladders(
     graph: Graph, ranges: Mapping[str, Range], base: Choice, growing: Collection[Node]
 ) -> dict[Node, list[Choice]]:
-    floating = _exact_nodes(graph) | _downstream(graph, growing)
+    floating = _exact_nodes(graph) | downstream(graph, growing)
     result: dict[Node, list[Choice]] = {}
     for node in reversed(list(nodes.calls(graph))):
         floats = [each for each in (node, *node.all_input_nodes) if nodes.is_float(each)]
-        peak = max((_peak(each, ranges) for each in floats), default=0.0)
+        peak = max((calibrated_peak(each, ranges) for each in floats), default=0.0)
         grids = [] if base == HALF else [base, Choice(base.weights, 16)]
         if not floats:
             ladder = [base]
@@ -44,7 +44,7 @@ def ladders(
     return result
 
 
-def _peak(node: Node, ranges: Mapping[str, Range]) -> float:
+def calibrated_peak(node: Node, ranges: Mapping[str, Range]) -> float:
     known = ranges.get(node.name) or ranges.get(source(node).name)
     return known.peak if known else 0.0
 
@@ -84,7 +84,7 @@ def _is_step(node: Node) -> bool:
     return truncates or node.target in ops.COMPARISONS | ops.ROUNDINGS
 
 
-def _downstream(graph: Graph, starts: Collection[Node]) -> set[Node]:
+def downstream(graph: Graph, starts: Collection[Node]) -> set[Node]:
     reached = set(starts)
     for node in nodes.calls(graph):
         if not reached.isdisjoint(node.all_input_nodes):

@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,19 +13,13 @@ from torch.fx import Node
 from qnn_export.errors import ExportError
 from qnn_export.graph import nodes, ops
 from qnn_export.program import workers
-from qnn_export.program.agreement import decibels, noise
+from qnn_export.program.agreement import decibels
 from qnn_export.program.calibration import prepared, single_precision
-from qnn_export.program.guard import range_fault
+from qnn_export.program.guard import check_call
 from qnn_export.program.mending import Built
 from qnn_export.program.plan import Plan
 from qnn_export.program.tracing import Traced
 from qnn_export.quantizer.grid import Float
-
-_GROSS_NOISE, _MANY_VALUES = 0.1, 16  # a few values near zero can be that far off by chance
-
-
-class AccuracyWarning(UserWarning):
-    """A result is further from the float module's than the recipe allows, through rounding."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +48,9 @@ class Program:
         allowed: float | None,
         folder: tempfile.TemporaryDirectory,
     ) -> None:
-        self.cpu_ops = [_placement(n, "CPU", plan.on_cpu[n]) for n in sorted(plan.on_cpu)]
+        self.cpu_ops = [
+            _placement(n, "CPU", plan.on_cpu[n]) for n in plan.calls if n in plan.on_cpu
+        ]
         self.widened = [
             _placement(n, _type(plan, n), plan.widened[n]) for n in sorted(plan.widened)
         ]
@@ -76,9 +71,9 @@ class Program:
             expected = None if self._allowed is None else traced.run(inputs)
             emulator = self._own_emulator or workers.emulator(self._plan.soc)
             outputs = emulator.run(self._path, single_precision(inputs[: len(given)]))
-            if expected is not None:
+            if expected is not None and self._allowed is not None:
                 self._state = traced.next_state(expected)
-                self._check(inputs, expected, outputs)
+                check_call(self._plan, single_precision(inputs), expected, outputs, self._allowed)
         wanted = nodes.outputs(traced.module.graph)
         outputs = [x.to(nodes.dtype(node)) for x, node in zip(outputs, wanted, strict=False)]
         with torch.no_grad():
@@ -94,24 +89,6 @@ class Program:
                 os.replace(shutil.copyfile(self._path, Path(beside, "model.pte")), target)
         except OSError as error:
             raise ExportError(f"Cannot write {target}: {error.strerror}.") from error
-
-    def _check(
-        self, inputs: list[torch.Tensor], expected: list[torch.Tensor], outputs: list[torch.Tensor]
-    ) -> None:
-        assert self._allowed is not None
-        pairs = list(zip(expected, outputs, strict=False))
-        error = noise(expected[: len(outputs)], outputs)
-        if error <= self._allowed:
-            return
-        summary = f"The result agrees with the float module at only {decibels(error):.0f} dB"
-        if fault := range_fault(self._plan, single_precision(inputs), expected, error):
-            raise ExportError(f"{summary}: {fault}. Calibrate on inputs like these.")
-        large = (pair for pair in pairs if pair[0].numel() >= _MANY_VALUES)
-        if any(w.is_floating_point() and noise([w], [got]) > _GROSS_NOISE for w, got in large):
-            raise ExportError(f"{summary}. Calibrate on inputs like these, or use a wider recipe.")
-        if all(noise([w], [got]) <= self._allowed for w, got in pairs if w.is_floating_point()):
-            summary = "Some integer results differ from the float module's"
-        warnings.warn(f"{summary}, through rounding.", AccuracyWarning, stacklevel=3)
 
 
 def _placement(node: Node, runs_in: str, reason: str) -> Placement:

@@ -2,17 +2,20 @@
 
 import contextlib
 import io
+import itertools
 import logging
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
+from torch.fx.proxy import TracerBase
 from torch.utils import _pytree as pytree
 
 from qnn_export.errors import ExportError
@@ -95,7 +98,7 @@ def _exported(module: torch.nn.Module, example: Call) -> ExportedProgram:
         args, named = pytree.tree_map_only(
             torch.Tensor, lambda x: x.detach().clone(memory_format=layout), example
         )
-        with quietly():
+        with quietly(), mock.patch.object(TracerBase, "_filter_traceback_frames", _module_frames):
             return export_program(module, args, named)
 
     tensors = [x for x in pytree.tree_leaves(example) if isinstance(x, torch.Tensor)]
@@ -105,7 +108,8 @@ def _exported(module: torch.nn.Module, example: Call) -> ExportedProgram:
     try:
         return attempt(torch.preserve_format)
     except Exception as error:  # the module's own code runs here, and can raise anything
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename)]
+        stack = traceback.extract_tb(error.__traceback__)
+        frames = [frame for frame in stack if nodes.is_users(frame.filename)]
         where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
         raise ExportError(f"torch.export failed{where}: {_headline(error)}") from error
 
@@ -170,8 +174,11 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, Node) and isinstance(value.meta["val"], torch.Tensor)
 
 
-def _is_users(filename: str) -> bool:
-    return not any(part in filename for part in ("/torch/", "/qnn_export/", "contextlib", "<"))
+def _module_frames(_: TracerBase, stack: traceback.StackSummary) -> traceback.StackSummary:
+    """PyTorch records only frames named `forward`, which hides a line in a helper function."""
+    inside = itertools.dropwhile(lambda frame: frame.name != "forward", stack)
+    kept = [frame for frame in inside if frame.name == "forward" or nodes.is_users(frame.filename)]
+    return traceback.StackSummary.from_list(kept)
 
 
 def _headline(error: Exception) -> str:

@@ -16,6 +16,8 @@ from qnn_export.htp.worker import Worker
 METHOD = "forward"
 # The runtime never unloads a program, so its process is replaced when it holds this much.
 _MOST_BYTES, _MOST_PROGRAMS = 256 * 2**20, 100
+_OPERATOR_MISSING = "error: 0x:14"
+_NO_KERNEL = "ExecuTorch has no CPU kernel for it"
 # A worker's pipes serve one caller at a time.
 lock = threading.RLock()
 
@@ -35,8 +37,10 @@ class Emulator:
             arrays = [np.require(tensor.numpy(), requirements="C") for tensor in inputs]
             try:
                 outputs = self._worker.call("run", path, METHOD, arrays)
-            except BackendError:
+            except BackendError as error:
                 self._restart()  # whatever failed may have left the library in any state
+                if _OPERATOR_MISSING in str(error):
+                    raise BackendError(_NO_KERNEL) from error
                 raise
         return [torch.from_numpy(array) for array in outputs]
 
