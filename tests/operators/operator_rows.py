@@ -1,10 +1,12 @@
 """A row of the operator table: a tiny module, and how to draw its inputs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 Draw = Callable[[], torch.Tensor]
 RECIPES = {"fp16": 25, "w8a16": 25, "w8a8": 20}  # the least agreement with float, in dB
@@ -31,7 +33,7 @@ class Row:
     def module(self) -> nn.Module:
         if not isinstance(self.what, Layer):
             return Function(self.what)
-        torch.manual_seed(0)
+        torch.manual_seed(1000)  # not an input's seed, or the two would be correlated
         module = self.what.make().eval()
         for tensor in module.state_dict().values():  # gains of 1 and shifts of 0 would hide faults
             if tensor.is_floating_point() and tensor.ndim == 1:
@@ -41,6 +43,20 @@ class Row:
     def inputs(self, seed: int) -> tuple[torch.Tensor, ...]:
         torch.manual_seed(seed)
         return tuple(draw() for draw in self.draws)
+
+
+def worst_decibels(expected, actual) -> float:
+    pairs = zip(tree_leaves(expected), tree_leaves(actual), strict=True)
+    return min(_decibels(*pair) for pair in pairs)
+
+
+def _decibels(want, got):
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    if torch.equal(want, got):
+        return math.inf
+    assert want.is_floating_point(), "integers and truth values must be exact"
+    assert got.isfinite().all()
+    return 10 * math.log10(want.double().square().sum() / (want - got).double().square().sum())
 
 
 def between(low: float, high: float, *shape: int) -> Draw:

@@ -1,14 +1,12 @@
 """Each operator gives PyTorch's values on inputs that it was not calibrated on, all on the HTP."""
 
-import math
 from pathlib import Path
 
 import pytest
 import torch
 from operator_docs import read_table
-from operator_rows import RECIPES
+from operator_rows import RECIPES, worst_decibels
 from operator_table import ROWS
-from torch.utils._pytree import tree_leaves
 
 import qnn_export
 from qnn_export.graph import nodes
@@ -25,15 +23,6 @@ RUNS = [
 ]
 
 
-def decibels(want, got):
-    assert (got.shape, got.dtype) == (want.shape, want.dtype)
-    if torch.equal(want, got):
-        return math.inf
-    assert want.is_floating_point(), "integers and truth values must be exact"
-    assert got.isfinite().all()
-    return 10 * math.log10(want.double().square().sum() / (want - got).double().square().sum())
-
-
 @pytest.mark.parametrize(("row", "recipe"), RUNS)
 def test_operator(row, recipe, soc, run_pte, results, tmp_path):
     results[row.name, recipe] = "fails"
@@ -46,8 +35,7 @@ def test_operator(row, recipe, soc, run_pte, results, tmp_path):
     program.save(tmp_path / "operator.pte")
     actual = run_pte(tmp_path / "operator.pte", unseen)
     with torch.no_grad():
-        expected = tree_leaves(module(*unseen))
-    worst = min(decibels(*pair) for pair in zip(expected, actual, strict=True))
+        worst = worst_decibels(module(*unseen), actual)
     assert worst >= RECIPES[recipe]
 
     wider = sorted({placement.runs_in.split()[0] for placement in program.widened})
