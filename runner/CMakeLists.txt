@@ -19,6 +19,7 @@ add_library(qnn_runner STATIC
   src/decoder.cpp src/json.cpp src/manifest.cpp src/platform.cpp src/program.cpp
   src/request.cpp src/runner.cpp src/sampling.cpp src/sha256.cpp)
 set_target_properties(qnn_runner PROPERTIES POSITION_INDEPENDENT_CODE ON)  # for an app's JNI library
+set_target_properties(qnn_runner PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)  # builds sooner
 target_compile_features(qnn_runner PUBLIC cxx_std_17)
 target_compile_options(qnn_runner PRIVATE -Wall -Wextra)
 target_include_directories(qnn_runner PUBLIC include)

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "manifest.h"
+#include "platform.h"
 #include "qnn_runner/runner.h"
 
 namespace qnn_runner {
@@ -90,7 +91,11 @@ void answer(Message& message, Program& program, Runner* runner) {
   const Json& header = message.header;
   const std::string& action = header["do"].string();
   if (action == "call") {
-    reply("", program.call(header["method"].string(), message.tensors));
+    const std::string& method = header["method"].string();
+    program.load(method);
+    const double started = now();
+    const auto outputs = program.call(method, message.tensors);
+    reply("\"seconds\":" + to_string(now() - started) + ",", outputs);
   } else if (action == "prefill" && runner) {
     const bool wanted = header["hidden"].truth();
     std::vector<Tensor> hidden;

@@ -1,9 +1,12 @@
-// Refuse, with the cause, what Qualcomm's libraries would fail on obscurely or crash on.
+// The machine: its clock, and what Qualcomm's libraries would fail on obscurely or crash on.
 #pragma once
 
 #include <string>
 
 namespace qnn_runner {
+
+// Seconds, on a clock that never jumps.
+double now();
 
 // The libraries must load, and be no older than the release that compiled the program.
 void check_qnn_runtime(const std::string& compiled_by);

@@ -106,6 +106,7 @@ std::vector<Spec> Program::outputs(const std::string& method) {
 }
 
 void Program::load(const std::string& method) {
+  module_->meta(method);  // refuses a missing one by name
   check(module_->load_method(method),
         "Cannot load " + method + ": check the SoC, the QNN libraries and the free memory");
 }

@@ -2,19 +2,15 @@
 #include "qnn_runner/runner.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 
 #include "decoder.h"
+#include "platform.h"
 #include "request.h"
 #include "sampling.h"
 
 namespace qnn_runner {
 namespace {
-
-double now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 Tensor tensor_of(const Spec& spec, const void* data) {
   Tensor tensor = Tensor::zeros(spec);

@@ -66,6 +66,7 @@ def test_eval_cases(command, emulated):
     assert case["quantized_answer"]["text"] == emulated("qwen2_vl").generate(AWKWARD, [PICTURE], 4)
 
 
+@pytest.mark.slow
 def test_eval_text(command, emulated):
     text = Path(f"{AWKWARD}.txt")
     text.write_text("The phone has one cache, and the host has the float model. " * 2)

@@ -12,8 +12,10 @@ from skimage import data
 
 import qnn_export
 from qnn_export.bundle.folder import open_bundle
+from qnn_export.htp.socs import find_soc
 from qnn_export.runtime.loop import Loop
 from qnn_export.runtime.phone import connect
+from qnn_export.runtime.phone.backend import PhoneBackend
 from qnn_export.runtime.phone.twin import write_twin
 from qnn_export.runtime.sampling import GREEDY, Sampling
 
@@ -80,6 +82,16 @@ def test_logits_and_picture_rows(engines, family):
         torch.testing.assert_close(runner.logits(each), loop.logits(each), rtol=0, atol=1e-3)
     for picture in request.pictures:
         torch.testing.assert_close(runner.see(picture), loop.see(picture), rtol=0, atol=0)
+        assert runner.timings.vision > runner.timings.prefill == 0
+
+
+@pytest.mark.slow
+def test_a_method_by_itself(emulated, phones):
+    model = emulated("qwen2_vl")
+    (picture,) = model.request([model.turn("", [CUP])]).pictures
+    phone = PhoneBackend(model.network, model.manifest.methods, find_soc("SM8650"), None)
+    results = (each.call(picture.method, picture.inputs) for each in (phone, model.engine.backend))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("family", ["idefics3", *slow("llama")])

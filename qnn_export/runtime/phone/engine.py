@@ -15,7 +15,7 @@ from qnn_export.htp.socs import Soc, find_soc
 from qnn_export.runtime.loop import Engine, Timings, Wires
 from qnn_export.runtime.phone import install
 from qnn_export.runtime.phone.adb import Device
-from qnn_export.runtime.phone.channel import Channel
+from qnn_export.runtime.phone.channel import Channel, Reply
 from qnn_export.runtime.request import Picture, Request
 from qnn_export.runtime.sampling import GREEDY, Sampling
 
@@ -32,14 +32,19 @@ def connect(bundle: Bundle, serial: str | None) -> Engine:
 
 
 def run_pte(
-    path: Path, inputs: Sequence[torch.Tensor], soc: Soc, serial: str | None, qnn_version: str = ""
+    path: Path,
+    inputs: Sequence[torch.Tensor],
+    soc: Soc,
+    serial: str | None,
+    qnn_version: str = "",
+    method: str = "forward",
 ) -> list[torch.Tensor]:
-    """Run `forward` of any .pte on a phone. `qnn_version` is the release that compiled it."""
+    """Run a method of any .pte on a phone. `qnn_version` is the release that compiled it."""
     file = install.File.at(path)
     device, there = Device(serial), f"programs/{file.sha256[:16]}.pte"
     try:
         with closing(_start(device, soc, {there: file}, "--program", there, qnn_version)) as runner:
-            return runner.ask({"do": "call", "method": "forward"}, inputs)[1]
+            return _call(runner, method, inputs)[1]
     finally:
         device.shell(f"rm -f {install.HOME}/{there}")
 
@@ -48,6 +53,10 @@ def _start(device: Device, soc: Soc, files: Mapping[str, install.File], *argumen
     install.check_soc(device, soc)
     install.push_changed(device, {**install.runner_files(soc), **files})
     return Channel(functools.partial(device.start, install.runner_command(*arguments)), device.lost)
+
+
+def _call(channel: Channel, method: str, inputs: Sequence[torch.Tensor]) -> Reply:
+    return channel.ask({"do": "call", "method": method}, inputs)
 
 
 class Phone:
@@ -65,7 +74,8 @@ class Phone:
         hidden = self._prefill(request, hidden=True)[0][request.kept - len(request.ids) :]
         logits = torch.empty(len(hidden), head.outputs[0].shape[-1])
         for row, into in zip(hidden, logits, strict=True):
-            into.copy_(self._call("head", [row.view(head.inputs[0].shape)])[0].flatten())
+            _, (scores,) = _call(self._channel, "head", [row.view(head.inputs[0].shape)])
+            into.copy_(scores.flatten())
         return logits
 
     def generate(
@@ -84,10 +94,11 @@ class Phone:
             yield reply["token"]
 
     def see(self, picture: Picture) -> Wires:
-        """A picture's rows, by the decoder input that they fill."""
+        """A picture's rows, by the decoder input that they fill. Sets `timings.vision`."""
         self._revive()
-        ports = self.manifest.methods[picture.method].outputs
-        outputs = zip(ports, self._call(picture.method, picture.inputs), strict=True)
+        reply, tensors = _call(self._channel, picture.method, picture.inputs)
+        self.timings = Timings(vision=reply["seconds"], on_phone=True)
+        outputs = zip(self.manifest.methods[picture.method].outputs, tensors, strict=True)
         return {port.name: value.flatten(0, -2)[: picture.tokens] for port, value in outputs}
 
     def _revive(self) -> None:
@@ -95,9 +106,6 @@ class Phone:
         if not self._channel.open:
             self.used = 0
             self._channel = self._start()
-
-    def _call(self, method: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        return self._channel.ask({"do": "call", "method": method}, inputs)[1]
 
     def _prefill(self, request: Request, hidden: bool) -> list[torch.Tensor]:
         self._revive()
