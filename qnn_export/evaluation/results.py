@@ -28,7 +28,7 @@ class CaseResult(BaseModel, validate_assignment=True):
     float_answer: Reply | None = None
     quantized_answer: Reply | None = None
     error: Text | None = None
-    thumbnail: str | None = Field(None, pattern=r"^[A-Za-z0-9+/=]*$")  # a JPEG, in base 64
+    thumbnail: str | None = Field(default=None, pattern=r"^[A-Za-z0-9+/=]*$")  # JPEG, in base 64
 
     @property
     def same(self) -> bool:

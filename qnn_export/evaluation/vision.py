@@ -84,7 +84,7 @@ def run_vision(model: Model, images: Sequence[str], asked: VisionRun) -> VisionR
         with reference.loaded(tower_only=True) as exact:
             wanted = [exact.see(view.inputs) for view in views]
 
-    pictures, tensors = [], {}
+    pictures, tensors = [], Wires()
     for n, (image, view, theirs) in enumerate(zip(images, views, wanted, strict=True)):
         seen = see(model, view.tile)
         tensors |= {_tensor_name(n, wire): rows.contiguous() for wire, rows in seen.rows.items()}
