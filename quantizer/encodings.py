@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 from qnn_export.graph import nodes, ops
 from qnn_export.graph.ops import aten
 from qnn_export.quantizer.grid import Encoding, Float, Grid, encoding_from_json, encoding_to_json
-from qnn_export.quantizer.observer import Range
+from qnn_export.quantizer.ranges import Range
 
 Precision = int | Float  # 8 or 16 bits on a grid, or floating point
 _PROBABILITIES = (aten._softmax.default, aten.sigmoid.default)

@@ -14,8 +14,8 @@ from qnn_export.graph.rewrite import constants
 from qnn_export.passes.general import run_general_passes
 from qnn_export.program.signature import Call, as_call
 from qnn_export.program.tracing import Traced
-from qnn_export.quantizer.observer import Range
 from qnn_export.quantizer.pt2e import observe_ranges
+from qnn_export.quantizer.ranges import Range
 
 _CALLS_WITH_STATE = 8  # enough to see whether a buffer settles or keeps growing
 

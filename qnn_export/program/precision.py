@@ -8,7 +8,7 @@ from qnn_export.graph import nodes, ops
 from qnn_export.graph.ops import aten
 from qnn_export.quantizer.encodings import Precision, source
 from qnn_export.quantizer.grid import Float
-from qnn_export.quantizer.observer import Range
+from qnn_export.quantizer.ranges import Range
 from qnn_export.quantizer.weights import WeightFormat
 from qnn_export.recipes import Choice
 

@@ -125,6 +125,8 @@ def _refuse_the_unfixable(program: ExportedProgram) -> None:
             problem = "makes a shape or a Python number from data. Keep shapes fixed, with a mask"
         elif _is_random(node):
             problem = "is random. Call module.eval(), or pass the noise in as an input"
+        elif node.target is aten._native_batch_norm_legit_functional.default:
+            problem = "is in training mode. Call module.eval()"
         elif any(tensor.is_complex() for tensor in tensors):
             problem = "gives complex numbers. Compute the real and imaginary parts apart"
         else:

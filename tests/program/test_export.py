@@ -231,6 +231,7 @@ def test_a_refusal_names_the_node_and_the_users_line(function, cause):
     ("change", "cause"),
     [
         ({"module": torch.relu}, "torch.nn.Module"),
+        ({"module": nn.BatchNorm1d(4), "example_inputs": torch.eye(4)}, "Call module.eval()"),
         ({"example_inputs": "text"}, "example_inputs must be"),
         ({"recipe": "w3a3"}, "w3a3"),
         ({"soc": "SM1"}, "Unknown SoC"),
