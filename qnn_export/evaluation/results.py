@@ -84,7 +84,7 @@ class CasesResult(BaseModel):
                 f" Of {total.scored} expected answers, float gives {total.float_correct} and"
                 f" quantized {total.quantized_correct}."
             )
-        return text + f" {total.failed} row(s) failed." * bool(total.failed)
+        return text + f" Rows that failed: {total.failed}." * bool(total.failed)
 
     def as_text(self) -> str:
         blocks = []
