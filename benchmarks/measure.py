@@ -17,8 +17,8 @@ from typing import IO, Any
 import psutil
 
 # Reading PSS walks the page tables, so it is slow for large processes. Pausing in proportion
-# keeps the sampler to about 5% of a core.
-PAUSE_PER_SAMPLING_SECOND = 20
+# keeps the sampler to about 2% of a core.
+PAUSE_PER_SAMPLING_SECOND = 50
 
 
 @dataclass(frozen=True)

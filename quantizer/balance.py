@@ -14,7 +14,7 @@ Samples = Sequence[Sequence[torch.Tensor]]
 # Before its centre is taken off, a key is on a 16-bit grid: it may be this much wider than after.
 _UNCENTRED_REACH = 32
 _HIDDEN_PEAK = 4096  # well within fp16
-SALIENCE = 0.25
+_SALIENCE = 0.25
 
 
 def balance(block: Block, graph: Graph, weights: Weights, samples: Samples, careful: bool) -> None:
@@ -22,7 +22,7 @@ def balance(block: Block, graph: Graph, weights: Weights, samples: Samples, care
     if block.shape.cached:
         _balance_keys(block, graph, weights, samples)
     if block.shape.gated:
-        _balance_hidden(graph, weights, samples[:2], SALIENCE * careful)
+        _balance_hidden(graph, weights, samples[:2], _SALIENCE * careful)
 
 
 def _balance_keys(block: Block, graph: Graph, weights: Weights, samples: Samples) -> None:

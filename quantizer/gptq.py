@@ -17,6 +17,8 @@ from qnn_export.quantizer.weights import (
 )
 
 _DAMPING = 0.01
+# With few tokens for each input, many of the correlations seen are chance, and are discounted.
+_DOUBT = 2.0
 _BATCH = 64  # columns whose feedback is gathered by one matrix product
 _PANEL = 512
 # Steps tried, as shares of the one that clips nothing.
@@ -29,6 +31,7 @@ class Hessian:
 
     def __init__(self, inputs: torch.Tensor) -> None:
         energy = inputs.square().sum(0)
+        energy *= 1 + _DOUBT * inputs.shape[1] / len(inputs)
         self.importance = energy + _DAMPING * energy.mean().clamp(min=1e-20)
         rising = self.importance.argsort(stable=True)
         # The most important input is rounded first, while most others can still make up for it.

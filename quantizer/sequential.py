@@ -15,7 +15,7 @@ from qnn_export.quantizer.gptq import Hessian, round_with_feedback
 from qnn_export.quantizer.weights import QuantizedWeight, WeightFormat
 
 # How much of the inherited error a layer tries to undo. All of it overfits the samples.
-CORRECTION = 0.5
+_CORRECTION = 0.5
 # A token counts as no more than this many times the median, or the first would decide alone.
 _LOUDEST_TOKEN = 8.0
 
@@ -111,7 +111,7 @@ def _round_group(
     else:
         pull = torch.linalg.multi_dot([stacked, drift.mul_(_say(drift)).t(), inputs])
     del inputs, drift
-    stacked += CORRECTION * hessian.solve(pull)
+    stacked += _CORRECTION * hessian.solve(pull)
     targets = dict(zip(weights, stacked.split([len(w) for w in weights.values()]), strict=True))
     result.targets |= targets
     for format in dict.fromkeys(formats[key] for key in targets):

@@ -1,6 +1,5 @@
 """The quantized graphs in a bundle's host folder, and the wires that join them into methods."""
 
-import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -39,12 +38,14 @@ class Network:
         headers = {name: load_header(folder / part_file(name)) for name in parts}
         self.encodings = {name: header[0] for name, header in headers.items()}
         self.parts = {name: header[1] for name, header in headers.items()}
-        self._read_graph = functools.cache(
-            lambda name: from_json(json.loads((folder / name).read_bytes()))
-        )
+        self._graphs: dict[str, Graph] = {}
 
     def graph(self, method: str, part: str) -> Graph:
-        return self._read_graph(graph_file(method, self.parts[part].structure))
+        name = graph_file(method, self.parts[part].structure)
+        if name not in self._graphs:
+            # Nodes are keys elsewhere, so compiling threads that race here must get one graph.
+            self._graphs.setdefault(name, from_json(json.loads((self.folder / name).read_bytes())))
+        return self._graphs[name]
 
     def quantized(self, part: str) -> Quantized:
         return load_part(self.folder / part_file(part))

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from qnn_export.errors import ExportError
 from qnn_export.models.piece import Piece, Weights, norm, rows, scale_outputs
 
 _QUICK_GELU = 1.702
@@ -132,8 +131,6 @@ class Block(Piece):
 
     def __init__(self, shape: BlockShape) -> None:
         super().__init__()
-        if shape.activation not in ACTIVATIONS:
-            raise ExportError(f"The activation {shape.activation!r} is not implemented.")
         self.shape = shape
         self.attention, self.mlp, self.residual = Attention(shape), Mlp(shape), Residual()
         self.readers = {

@@ -83,7 +83,6 @@ class Quantization:
                     if part is not self.plan.head:
                         with replacing(state) as partial:
                             streams.save(partial, index + 1)
-                        seal(state)
                     bar.update(work[index])
                 self._take_note(part, path)
         save_tensors(self.folder / TABLES, host_tables(self.plan))

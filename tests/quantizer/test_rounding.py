@@ -63,12 +63,24 @@ def test_feedback_halves_the_error_of_nearest_on_unseen_inputs(seed, format):
 
 
 @quick
+@given(seeds, four_bits)
+def test_feedback_does_no_harm_with_fewer_tokens_than_inputs(seed, format):
+    """As in a 2B model's `down`. These inputs have no correlation but what chance gives."""
+    torch.manual_seed(seed)
+    weight = torch.randn(64, 256)
+    careful = round_with_feedback(weight, format, Hessian(torch.randn(230, 256)))
+    errors = [(w.dequantize() - weight).norm() for w in (careful, round_to_nearest(weight, format))]
+    assert errors[0] < 1.03 * errors[1]
+
+
+@quick
 @given(seeds, st.integers(1, 700))
 def test_the_hessian_solves_its_damped_system(seed, width):
     torch.manual_seed(seed)
     inputs, right = torch.randn(50, width), torch.randn(3, width)
     gram = inputs.T @ inputs
-    damped = gram + 0.01 * gram.diagonal().mean() * torch.eye(width)
+    energy = gram.diagonal().mul_(1 + 2 * width / 50)
+    damped = gram + 0.01 * energy.mean() * torch.eye(width)
     torch.testing.assert_close(Hessian(inputs).solve(right) @ damped, right, atol=5e-3, rtol=0)
 
 
