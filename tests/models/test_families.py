@@ -10,6 +10,7 @@ from comparison import LIMIT, Case
 from float_parts import float_logits
 
 import qnn_export
+from qnn_export.runtime.loop import Loop
 from qnn_export.runtime.request import prepare
 
 QUICK = "qwen2_vl"  # the others' exports are slow tests
@@ -180,20 +181,17 @@ def test_decoding_agrees_with_prefill_to_the_contexts_end(checkpoint, loaded, fa
 def test_greedy_answer_is_transformers(checkpoint, loaded, family):
     model = loaded(family, "emulator")
     case = Case(checkpoint(family), family, 2 * (family in VISION_FAMILIES), repeats=1)
-    unused = list(range(model.manifest.vocabulary, case.wanted.shape[-1]))
+    endless = Loop(model.manifest.model_copy(update={"stop_tokens": []}), model.engine.backend)
+    asked, answer = case.wanted.shape[1], list(endless.generate(case.request(model), 12))
+    # 8-bit weights may break a near tie the other way, so transformers is led along our answer.
     result = case.model.generate(
         **case.inputs,
         max_new_tokens=12,
+        eos_token_id=model.manifest.vocabulary,  # which the tokenizer lacks
         do_sample=False,
-        suppress_tokens=unused,
+        prefix_allowed_tokens_fn=lambda _, ids: [answer[len(ids) - asked]],
         return_dict_in_generate=True,
-        output_scores=True,
+        output_logits=True,
     )
-    wanted = result.sequences[0, case.wanted.shape[1] :].tolist()
-    actual = list(model.engine.generate(case.request(model), 12))
-    same = next((n for n, (a, b) in enumerate(zip(actual, wanted)) if a != b), len(actual))  # noqa: B905
-    assert same >= 3
-    if same < 12:  # 8-bit weights may break a near tie the other way, and nothing else
-        scores = result.scores[same][0]
-        chosen = actual[same] if same < len(actual) else model.manifest.stop_tokens[0]
-        assert scores.max() - scores[chosen] < 0.15
+    for token, logits in zip(answer, result.logits, strict=True):
+        assert logits[0, : model.manifest.vocabulary].max() - logits[0, token] < 0.15
