@@ -85,7 +85,7 @@ def test_vision(command, emulated):
 @pytest.mark.slow
 def test_the_operator_suite(phones, tmp_path):
     suite = Path(__file__).parents[1] / "operators" / "test_operators.py"
-    options = ["-k", "test_operator and conv2d and w8a16", "--basetemp", tmp_path / "suite"]
+    options = ["-k", "test_operator and add-w8a16", "--basetemp", tmp_path / "suite"]
     assert " passed" in run(sys.executable, "-m", "pytest", suite, *options, "--device", "SERIAL")
     assert any(name.endswith(".pte") for name in phones.pushed())
 
