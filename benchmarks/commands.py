@@ -20,7 +20,7 @@ TINY_EXPORT = (
     "module = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.GELU());"
     "qnn_export.export(module, (torch.randn(8, 64),))"
 )
-LAYERS = (3, 30)
+WRITER, LAYERS = Path(__file__).with_name("random_checkpoint.py"), (3, 30)
 
 
 def main() -> None:
@@ -42,8 +42,8 @@ def main() -> None:
             "report": [cli, "report", bundle],
         }
         for layers in LAYERS:
-            model, writer = work / f"model{layers}", Path(__file__).with_name("random_checkpoint.py")
-            write = [sys.executable, writer, "smollm2-135m", model, "--layers", str(layers)]
+            model = work / f"model{layers}"
+            write = [sys.executable, WRITER, "smollm2-135m", model, "--layers", str(layers)]
             subprocess.run(write, check=True, capture_output=True)
             commands[f"export, {layers} layers"] = [cli, "export", model, "--out", work / "out"]
         env = os.environ | {"QNN_EXPORT_CACHE": str(work / "cache")}

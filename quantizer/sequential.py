@@ -107,9 +107,9 @@ def _round_group(
         missed = (
             linear(drift, stacked) + (gather(exact, residual) - gather(rounded, residual)) * say
         )
-        pull = missed.mul_(_say(missed)).t() @ inputs
+        pull = linear(missed.mul_(_say(missed)).t(), inputs.t())
     else:
-        pull = torch.linalg.multi_dot([stacked, drift.mul_(_say(drift)).t(), inputs])
+        pull = linear(stacked, linear(inputs.t(), drift.mul_(_say(drift)).t()))
     del inputs, drift
     stacked += _CORRECTION * hessian.solve(pull)
     targets = dict(zip(weights, stacked.split([len(w) for w in weights.values()]), strict=True))
