@@ -26,6 +26,7 @@ from qnn_export.recipes import Place, load_recipe
 _ROOM_FOR_ONE_EXAMPLE = 1.25
 
 
+@torch.inference_mode(False)  # the check takes gradients
 def export(
     module: torch.nn.Module,
     example_inputs: Any,

@@ -8,6 +8,7 @@ emulator then finds what the backend itself gets wrong, refuses to compile or cr
 import functools
 import heapq
 import logging
+import statistics
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from qnn_export.program.agreement import TOTAL, decibels, noise
 from qnn_export.program.assembly import Assembly, prefix, write
 from qnn_export.program.calibration import Sample, single_precision
 from qnn_export.program.plan import Plan
+from qnn_export.program.sensitivity import noise_shares
 from qnn_export.quantizer.simulation import simulate
 
 logger = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ logger = logging.getLogger(__name__)
 _ROOM_TO_WIDEN, _ROOM_TO_LEAVE = 3.0, 2.0
 _SIMULATED_ROUNDS, _EMULATED_ROUNDS = 200, 24
 _MOST_SPLITS = 24
+_FEW_NODES, _LEAST_EXPLAINED = 64, 0.1
 
 
 @dataclass
@@ -103,6 +106,9 @@ class Mender:
                 break
             may_leave = total > self.allowed / _ROOM_TO_LEAVE
             reason = f"rounding brings agreement with float down to {decibels(total):.0f} dB"
+            logger.info("simulated %.1f dB", decibels(total))
+            if self.count > _FEW_NODES and self._widen_the_noisiest(total, aim, reason):
+                continue
             demoted = False
             for start, stop in _worst_spans(measure, self.count, total - aim):
                 span = [
@@ -116,6 +122,24 @@ class Mender:
                 break
             self.plan.settle()
         return total
+
+    def _widen_the_noisiest(self, total: float, aim: float, reason: str) -> bool:
+        """Halving takes a run of the graph for each step. This ranks every node in a few runs."""
+        if total == TOTAL:  # too far off for a slope to say why
+            return False
+        each = [noise_shares(self.plan, single_precision(s.inputs)) for s in self.samples]
+        shares = {node: statistics.fmean(one[node] for one in each) for node in each[0]}
+        whole = left = sum(shares.values())
+        if whole < total * _LEAST_EXPLAINED:
+            return False
+        for node, share in sorted(shares.items(), key=lambda pair: -pair[1]):
+            if left <= whole * aim / total or share < whole / self.count:
+                break
+            if self.plan.can_widen(node):
+                self.plan.demote(node, reason)
+                left -= share
+        self.plan.settle()
+        return left < whole
 
     def _simulated(self, count: int) -> float:
         quantized = self.plan.quantized(in_float=set(self.plan.calls[count:]))

@@ -15,7 +15,7 @@ from qnn_export import ExportError, export
 from qnn_export.graph.ops import aten
 from qnn_export.htp.builders import BUILDERS
 from qnn_export.htp.socs import find_soc
-from qnn_export.program import AccuracyWarning, workers
+from qnn_export.program import AccuracyWarning, mending, workers
 
 
 @pytest.fixture(autouse=True)
@@ -159,6 +159,21 @@ def test_rounding_is_mended_with_a_wider_type():
     assert program.cpu_ops == []
     first = program.widened[0]
     assert (first.source, first.runs_in) == (line_of(cancelling, "x + 50"), "uint16")
+
+
+def test_one_coarse_layer_among_many_is_found_from_gradients(monkeypatch):
+    layers = [nn.Linear(16, 16, bias=False).requires_grad_(False) for _ in range(34)]
+    for layer in layers:
+        layer.weight.copy_(torch.eye(16)[torch.randperm(16)])  # exact in 8 bits
+    layers[0].weight[0] = 0
+    layers[1].weight.copy_(nn.init.orthogonal_(torch.empty(16, 16)))
+    layers[1].weight[:, 0] = 50  # reads only zeros, but sets each row's scale
+    module = nn.Sequential(*layers)
+    monkeypatch.delattr(mending, "_worst_spans")
+    with torch.inference_mode():
+        program, unseen = export(module, randn(8, 16)), randn(8, 16)
+    assert [(each.node, each.runs_in) for each in program.widened] == [("linear_1_conv1x1", "fp16")]
+    assert worst_decibels(module(unseen), program(unseen)) > 40
 
 
 def layered(x):
