@@ -99,7 +99,7 @@ def _whole_power(x: Value, exponent: int) -> Value:
 
 
 # Python's << and >>, under the names that ExecuTorch has kernels for.
-_SHIFTS = {
+_SHIFTS: dict[Any, Any] = {
     aten.__lshift__.Scalar: aten.bitwise_left_shift.Tensor_Scalar,
     aten.__lshift__.Tensor: aten.bitwise_left_shift.Tensor,
     aten.__rshift__.Scalar: aten.bitwise_right_shift.Tensor_Scalar,

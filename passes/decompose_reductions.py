@@ -17,7 +17,7 @@ from qnn_export.graph.ops import aten
 from qnn_export.graph.rules import Rules, Value, cat
 
 _rule = Rules()
-_OF_ALL = {
+_OF_ALL: dict[Any, Any] = {
     aten.sum.default: aten.sum.dim_IntList,
     aten.mean.default: aten.mean.dim,
     aten.max.default: aten.amax.default,

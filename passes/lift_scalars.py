@@ -3,6 +3,8 @@
 mul(int_tensor, 0.5)  ->  mul(to(int_tensor, float32), constant(0.5))
 """
 
+from typing import Any
+
 import torch
 from torch.fx import GraphModule, Node
 
@@ -11,7 +13,7 @@ from qnn_export.graph.ops import aten
 from qnn_export.graph.rewrite import Rewrite
 
 _COMPARISONS = (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)
-_TENSOR_FORM = {
+_TENSOR_FORM: dict[Any, Any] = {
     overload: packet.Tensor
     for packet in (aten.add, aten.sub, aten.mul, aten.div, *_COMPARISONS)
     for overload in (packet.Tensor, packet.Scalar)

@@ -15,7 +15,7 @@ from qnn_export.graph.ops import aten
 from qnn_export.graph.rules import Rules, Value, cat
 
 _rule = Rules()
-_ON_BOOLEANS = {
+_ON_BOOLEANS: dict[Any, Any] = {
     aten.bitwise_and.Tensor: aten.logical_and.default,
     aten.bitwise_or.Tensor: aten.logical_or.default,
     aten.bitwise_xor.Tensor: aten.logical_xor.default,

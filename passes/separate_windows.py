@@ -56,8 +56,8 @@ def _average(
     if not x.dtype.is_floating_point:
         return None
     count = 2 if out.node.target is aten.avg_pool2d.default else 3
-    for axis, *window in _by_axis(x, count, kernel, stride or kernel, padding):
-        matrix = F.avg_pool1d(torch.eye(x.shape[axis]), *window, ceil_mode, count_padding)  # type: ignore[call-arg]
+    for axis, size, step, pad in _by_axis(x, count, kernel, stride or kernel, padding):
+        matrix = F.avg_pool1d(torch.eye(x.shape[axis]), size, step, pad, ceil_mode, count_padding)
         x = _mixed(x, axis, (matrix > 0).float() if divisor else matrix)
     return x / divisor if divisor else x
 
@@ -70,9 +70,10 @@ def _maximum(
     if not only_first_used(out):
         return None
     count = 2 if out.node.target is aten.max_pool2d_with_indices.default else 3
+    windows = _by_axis(x, count, kernel, stride or kernel, padding, dilation)
     axes = [
-        (axis, F.max_pool1d(torch.eye(x.shape[axis]), *window, ceil_mode) > 0)  # type: ignore[call-arg]
-        for axis, *window in _by_axis(x, count, kernel, stride or kernel, padding, dilation)
+        (axis, F.max_pool1d(torch.eye(x.shape[axis]), size, step, pad, gap, ceil_mode) > 0)
+        for axis, size, step, pad, gap in windows
     ]
     if not all(members.any(0).all() for _, members in axes):
         return None  # a window that holds only padding is minus infinity

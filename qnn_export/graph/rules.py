@@ -1,5 +1,6 @@
 """Write a rewrite as ordinary arithmetic: a rule computes an operator from simpler ones."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -49,7 +50,8 @@ class Value:
         """The arguments of the call that made this value, if it is to one of `targets`."""
         if not nodes.is_call(self.node, *targets):
             return []
-        return list(map_arg(nodes.arguments(self.node), lambda node: Value(self.rewrite, node)))
+        wrap: Callable[[Node], Any] = functools.partial(Value, self.rewrite)
+        return list(map_arg(nodes.arguments(self.node), wrap))
 
     def call(self, target: Any, *args: Any, **kwargs: Any) -> "Value":
         operands: Any = map_aggregate(args, lambda x: x.node if isinstance(x, Value) else x)

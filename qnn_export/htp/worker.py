@@ -98,13 +98,14 @@ def _describe_exit(code: int) -> str:
 
 
 def _serve(module_name: str) -> None:
-    replies = os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the libraries print to standard output
     module = importlib.import_module(module_name)
     sdk.load()
     libc = ctypes.CDLL(None)
-    while sys.stdin.buffer.peek(1):
-        function, args = pickle.load(sys.stdin.buffer)
+    reply: tuple[str | None, Any]
+    while requests.peek(1):
+        function, args = pickle.load(requests)
         # A long native call must not outlive a killed parent. The signal follows the thread
         # that started us, which may end first, so it is armed only during a call.
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

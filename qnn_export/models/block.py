@@ -1,7 +1,7 @@
 """The one transformer block, from which every decoder and every vision tower is built."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from qnn_export.models.piece import Piece, Weights, norm, rows, scale_outputs
 
 _QUICK_GELU = 1.702
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
     "swish": F.silu,
     "quick_gelu": F.silu,  # x * sigmoid(1.702 x), with the factor folded into the weights

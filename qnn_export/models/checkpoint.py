@@ -55,7 +55,7 @@ class Checkpoint:
             )
         return [self.folder / name for name in weight_files(self.folder)]
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._where
 
     def check(self, expected: Collection[Stored]) -> None:
@@ -93,7 +93,7 @@ class Checkpoint:
                 values = self._rows(Stored(name, shape, start, _ROWS_AT_ONCE))
                 if not torch.stack(values.aminmax()).isfinite().all():
                     raise ExportError(f"The tensor {name} holds NaN or infinity. {_SAVE_AGAIN}")
-                digest.update(values.contiguous().view(torch.uint8).numpy())
+                digest.update(values.contiguous().view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
     def read(self, stored: Stored) -> torch.Tensor:

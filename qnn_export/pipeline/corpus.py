@@ -49,7 +49,7 @@ class Corpus:
         tensors += [tensor for tile, _ in self.tiles for tensor in tile.inputs.values()]
         digest = hashlib.sha256(repr([w.held_out for w in self.windows]).encode())
         for tensor in tensors:
-            digest.update(tensor.contiguous().numpy())
+            digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
 
 
@@ -132,4 +132,5 @@ def _pack(
             break
     joined = [torch.cat(column) for column in zip(*columns, strict=True)]
     for start in range(0, min(total // length, count) * length, length):
-        corpus.windows.append(Window(*(each[start : start + length] for each in joined), held_out))  # type: ignore[call-arg]
+        ids, positions, owners, rows = (each[start : start + length] for each in joined)
+        corpus.windows.append(Window(ids, positions, owners, rows, held_out))

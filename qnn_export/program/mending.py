@@ -74,15 +74,12 @@ class Mender:
             enough = max(self.allowed / _ROOM_TO_WIDEN, min(2 * predicted, self.allowed))
             if total <= enough:
                 return built
-            measure = functools.cache(self._emulated)
-            ends = {0: 0.0, self.count: total}
-            position = _worst_step(
-                lambda n, e=ends, m=measure: e[n] if n in e else m(n), self.count
-            )
+            measure = self._emulator_measure(total)
+            position = _worst_step(measure, self.count)
             node = self.plan.calls[position]
             problem = self._failures.get(position + 1) or (
                 f"on the emulator it brings agreement with float down to"
-                f" {decibels(ends.get(position + 1) or measure(position + 1)):.0f} dB"
+                f" {decibels(measure(position + 1)):.0f} dB"
             )
             if total <= self.allowed and not self.plan.can_widen(node):
                 return built
@@ -150,6 +147,10 @@ class Mender:
             )
         except (IndexError, RuntimeError):  # rounding can push a computed index out of range
             return TOTAL
+
+    def _emulator_measure(self, total: float) -> Callable[[int], float]:
+        ends, measure = {0: 0.0, self.count: total}, functools.cache(self._emulated)
+        return lambda n: ends[n] if n in ends else measure(n)
 
     def _emulated(self, count: int) -> float:
         calls, outputs = prefix(self.plan, count)
@@ -225,7 +226,8 @@ def _worst_spans(
     def entry(start: int, stop: int) -> tuple[float, int, int]:
         return measure(start) - measure(stop), start, stop
 
-    heap, spans, splits, found = [entry(0, count)], [], 0, 0.0
+    spans: list[tuple[int, int]] = []
+    heap, splits, found = [entry(0, count)], 0, 0.0
     while heap and found < excess / 2:
         change, start, stop = heapq.heappop(heap)
         if stop - start > 1 and (splits < _MOST_SPLITS or not spans):

@@ -11,7 +11,7 @@ from qnn_export.htp.lowering import Lowering, encoded, like
 from qnn_export.htp.netlist import Tensor
 from qnn_export.quantizer.grid import Float
 
-_KINDS = {
+_KINDS: dict[Any, str] = {
     aten.add.Tensor: "ElementWiseAdd",
     aten.sub.Tensor: "ElementWiseSubtract",
     aten.mul.Tensor: "ElementWiseMultiply",

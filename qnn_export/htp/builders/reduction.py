@@ -1,5 +1,7 @@
 """Operators that combine values along an axis."""
 
+from typing import Any
+
 import torch
 from torch.fx import Node
 
@@ -10,7 +12,7 @@ from qnn_export.htp.lowering import Lowering, Unsupported, like
 from qnn_export.htp.netlist import Tensor
 from qnn_export.quantizer.grid import Encoding, Float, Grid
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[Any, str] = {
     aten.amin.default: "ReduceMin",
     aten.amax.default: "ReduceMax",
     aten.sum.dim_IntList: "ReduceSum",
