@@ -1,6 +1,6 @@
 """Write a random bf16 checkpoint at a real model's sizes, to measure an export's time and memory.
 
-Usage: python benchmarks/random_checkpoint.py {qwen3-vl-2b,smollm2-135m} FOLDER [--layers N]
+Usage: python benchmarks/random_checkpoint.py MODEL FOLDER [--layers N]
 
 Its answers mean nothing, and its tokenizer is the tests' small one.
 """
@@ -22,6 +22,7 @@ from hub_configs import CONFIGS
 
 # By name: the family whose processor it takes, and its config.json.
 MODELS = {
+    "qwen2-vl-2b": ("qwen2_vl", CONFIGS["Qwen2-VL-2B"] | QWEN_IDS),
     "qwen3-vl-2b": ("qwen3_vl", CONFIGS["Qwen3-VL-2B"] | QWEN_IDS),
     "smollm2-135m": ("llama", CONFIGS["SmolLM2-135M"]),
 }
