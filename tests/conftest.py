@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import signal
 
 import pytest
 from filelock import FileLock
@@ -17,6 +18,12 @@ def shared_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("QNN_EXPORT_CACHE", str(folder / "cache"))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_interrupts():
+    """A run that a shell started in the background inherits an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _once(folder, make):

@@ -21,6 +21,10 @@ seeded = settings(
 )
 
 
+def _operator_of(node):
+    return node.target.__name__.partition(".")[0]
+
+
 class Function(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -39,7 +43,7 @@ class Rewritten:
         self.module.meta["observed"] = observed or {}
         run_passes(self.module, [*after, rewrite])
         self.calls = list(nodes.calls(self.module.graph))
-        self.operators = Counter(str(node.target).split(".")[1] for node in self.calls)
+        self.operators = Counter(map(_operator_of, self.calls))
         self.check(*inputs)
 
     def check(self, *inputs):
@@ -53,7 +57,7 @@ class Rewritten:
         torch.testing.assert_close(actual, expected, rtol=self.tolerance, atol=self.tolerance)
 
     def named(self, operator):
-        return [node for node in self.calls if str(node.target).split(".")[1] == operator]
+        return [node for node in self.calls if _operator_of(node) == operator]
 
     def largest_constant(self):
         return max(float(x.float().abs().max()) for x in constants(self.module).values())

@@ -139,14 +139,12 @@ def test_ctrl_c_within_a_request_leaves_the_engine_usable(model, phones):
     wanted, runner = list(engine.generate(request, 3)), phones.shell_pid()
     assert os.getpgid(runner) != os.getpgid(0), "a terminal's Ctrl-C would reach adb"
     os.kill(runner, signal.SIGSTOP)  # so that the reply is still awaited
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             interrupt = (threading.get_ident(), signal.SIGINT)
             threading.Timer(0.3, signal.pthread_kill, interrupt).start()
             next(engine.generate(text_request(model, 20), 3))
     finally:
-        signal.signal(signal.SIGINT, handler)
         os.kill(runner, signal.SIGCONT)
     assert list(engine.generate(replace(request, kept=5), 3)) == wanted
     assert phones.shell_pid() == runner
