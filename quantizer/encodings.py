@@ -37,7 +37,7 @@ class Encodings:
         return {"results": table(self.results), "operands": operands}
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Encodings":
+    def from_json(cls, content: dict[str, Any]) -> Encodings:
         def table(encodings: dict[str, Any]) -> dict[str, Encoding]:
             return {name: encoding_from_json(value) for name, value in encodings.items()}
 

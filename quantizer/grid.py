@@ -37,7 +37,7 @@ class Grid:
     zero_point: int
 
     @classmethod
-    def covering(cls, low: float, high: float, bits: int, symmetric: bool = False) -> "Grid":
+    def covering(cls, low: float, high: float, bits: int, symmetric: bool = False) -> Grid:
         """The finest grid that holds zero exactly and reaches from `low` to `high`."""
         low, high, top = min(low, 0.0), max(high, 0.0), 2**bits - 1
         if low == high:  # nothing was seen, so any scale will do; 1 keeps later ratios sane

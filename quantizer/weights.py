@@ -23,7 +23,7 @@ class WeightFormat:
     def bytes_per_weight(self) -> float:
         return self.bits / 8 + (1 / self.block if self.block else 0)
 
-    def fitted(self, shape: torch.Size) -> "WeightFormat":
+    def fitted(self, shape: torch.Size) -> WeightFormat:
         """This format, or the nearest at least as fine that a weight of `shape` can take."""
         if not self.block:
             return self
@@ -65,7 +65,7 @@ class QuantizedWeight:
         blocks = self.levels.unflatten(1, (self.multipliers.shape[1], -1))
         return (blocks * self.multipliers.to(torch.int8)[..., None]).flatten(1)
 
-    def split(self, sizes: list[int]) -> list["QuantizedWeight"]:
+    def split(self, sizes: list[int]) -> list[QuantizedWeight]:
         """The weights of layers that were stacked along their outputs."""
         spans = [slice(*span) for span in pairwise(accumulate(sizes, initial=0))]
         blocks = self.multipliers

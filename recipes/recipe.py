@@ -72,7 +72,7 @@ class Rule(_Table):
             and (self.projections is None or place.projection in self.projections)
         )
 
-    def singles(self) -> list["Rule"]:
+    def singles(self) -> list[Rule]:
         """One rule for each layer and projection that this one names."""
         layers = [[n] for n in self.layers] if self.layers else [self.layers]
         names = [[name] for name in self.projections] if self.projections else [self.projections]

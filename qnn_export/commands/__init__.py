@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from qnn_export.runtime.model import Model
 
 
-def load_model(options: argparse.Namespace) -> "Model":
+def load_model(options: argparse.Namespace) -> Model:
     """The bundle on its target. Call this before importing anything else that is heavy."""
     parse_target(options.on)
     return _loader()(options.bundle, options.on)
 
 
 @functools.cache
-def _loader() -> Callable[[Path, str], "Model"]:
+def _loader() -> Callable[[Path, str], Model]:
     """The libraries' objects last for ever, so searching them for garbage only wastes seconds."""
     gc.disable()
     try:

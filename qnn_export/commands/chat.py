@@ -71,7 +71,7 @@ def _read(typed: bool) -> str | None:
 
 
 class _Session:
-    def __init__(self, chat: "Chat") -> None:
+    def __init__(self, chat: Chat) -> None:
         self.chat = chat
         self.pictures: list[str] = []
 

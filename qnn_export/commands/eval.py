@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     return (_text if options.text else _cases)(commands.load_model(options), options)
 
 
-def _text(model: "Model", options: argparse.Namespace) -> int:
+def _text(model: Model, options: argparse.Namespace) -> int:
     from qnn_export.evaluation.text import evaluate_text
 
     result = evaluate_text(model, options.text, options.windows or _WINDOWS, options.source)
@@ -51,7 +51,7 @@ def _text(model: "Model", options: argparse.Namespace) -> int:
     return 0
 
 
-def _cases(model: "Model", options: argparse.Namespace) -> int:
+def _cases(model: Model, options: argparse.Namespace) -> int:
     from qnn_export.bundle.folder import CASES
     from qnn_export.evaluation.cases import evaluate_cases
     from qnn_export.evaluation.outputs import Output

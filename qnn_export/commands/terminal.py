@@ -28,7 +28,7 @@ def show_error(error: Exception) -> None:
     tell("error: " + " ".join(str(error).split()))
 
 
-def show_answer(answer: "Answer", model: "Model") -> None:
+def show_answer(answer: Answer, model: Model) -> None:
     """Stream it to standard output, then say on standard error how it ended and what it took."""
     try:
         for piece in answer:
@@ -49,7 +49,7 @@ def time_source(on_phone: bool, target: str) -> str:
     return "Phone times" if on_phone else f"Host times ({target}), not a phone's"
 
 
-def _describe(answer: "Answer", timings: "Timings", target: str) -> str:
+def _describe(answer: Answer, timings: Timings, target: str) -> str:
     # Prefill gives the first token. Decode gives each later one, the stop token among them.
     steps = len(answer.tokens) - (answer.ending != "stop")
     speed = f", {steps / timings.decode:.1f} tokens/s" if steps and timings.decode else ""

@@ -36,7 +36,7 @@ class Reference:
             )
 
     @contextlib.contextmanager
-    def loaded(self, tower_only: bool = False) -> Iterator["FloatModel"]:
+    def loaded(self, tower_only: bool = False) -> Iterator[FloatModel]:
         """The weights are freed at the end, to make room for the bundle's."""
         # The bundle's copy of the configuration is the one that was exported.
         family = load_family(self.bundle.folder / PROCESSOR)

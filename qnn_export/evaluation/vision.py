@@ -63,7 +63,7 @@ def _segment_table(segments: Sequence[SegmentResult]) -> list[str]:
         row += [_number(each.own.relative_l2), str(each.total.not_finite)]
         rows.append(row + ([_number(each.simulation.relative_l2, 5)] if each.simulation else []))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
+    return ["", *("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from qnn_export.graph.rewrite import Rewrite, constant_value
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
-def _binary(target: Any) -> Callable[["Value", Any], "Value"]:
+def _binary(target: Any) -> Callable[[Value, Any], Value]:
     return lambda self, other: self.call(target, self, other)
 
 
@@ -53,79 +53,79 @@ class Value:
         wrap: Callable[[Node], Any] = functools.partial(Value, self.rewrite)
         return list(map_arg(nodes.arguments(self.node), wrap))
 
-    def call(self, target: Any, *args: Any, **kwargs: Any) -> "Value":
+    def call(self, target: Any, *args: Any, **kwargs: Any) -> Value:
         operands: Any = map_aggregate(args, lambda x: x.node if isinstance(x, Value) else x)
         return Value(self.rewrite, self.rewrite.call(target, *operands, **kwargs))
 
-    def then(self, target: Any, *args: Any) -> "Value":
+    def then(self, target: Any, *args: Any) -> Value:
         return self.call(target, self, *args)
 
-    def constant(self, value: Any, dtype: torch.dtype | None = None) -> "Value":
+    def constant(self, value: Any, dtype: torch.dtype | None = None) -> Value:
         """A constant. A Python number takes this value's type unless `dtype` is given."""
         if not isinstance(value, torch.Tensor):
             value = torch.tensor(value, dtype=dtype or self.dtype)
         return Value(self.rewrite, self.rewrite.constant(value.contiguous()))
 
-    def to(self, dtype: torch.dtype) -> "Value":
+    def to(self, dtype: torch.dtype) -> Value:
         return self if self.dtype == dtype else self.call(aten._to_copy.default, self, dtype=dtype)
 
-    def reshape(self, *shape: int) -> "Value":
+    def reshape(self, *shape: int) -> Value:
         return self if self.shape == shape else self.then(aten.reshape.default, list(shape))
 
-    def with_rank(self, rank: int) -> "Value":
+    def with_rank(self, rank: int) -> Value:
         return self.reshape(*(1,) * (rank - self.rank), *self.shape)
 
-    def around(self, axis: int) -> "Value":
+    def around(self, axis: int) -> Value:
         """As [everything before `axis`, `axis`, everything after]."""
         shape = self.shape or (1,)
         axis %= len(shape)
         return self.reshape(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
 
-    def permute(self, *order: int) -> "Value":
+    def permute(self, *order: int) -> Value:
         unmoved = order == tuple(range(self.rank))
         return self if unmoved else self.then(aten.permute.default, list(order))
 
-    def expand(self, *shape: int) -> "Value":
+    def expand(self, *shape: int) -> Value:
         return self if self.shape == shape else self.then(aten.expand.default, list(shape))
 
-    def slice(self, axis: int, start: int, stop: int, step: int = 1) -> "Value":
+    def slice(self, axis: int, start: int, stop: int, step: int = 1) -> Value:
         if (start, stop, step) == (0, self.shape[axis], 1):
             return self
         return self.then(aten.slice.Tensor, axis % self.rank, start, stop, step)
 
-    def take(self, axis: int, index: "Value | torch.Tensor") -> "Value":
+    def take(self, axis: int, index: Value | torch.Tensor) -> Value:
         """The entries of `axis` that the flattened `index` names."""
         index = index if isinstance(index, Value) else self.constant(index.flatten())
         flat = index.reshape(math.prod(index.shape))
         return self.then(aten.index_select.default, axis % self.rank, flat)
 
-    def where(self, chosen: Any, otherwise: Any) -> "Value":
+    def where(self, chosen: Any, otherwise: Any) -> Value:
         """This condition's choice. At least one branch must be a `Value`."""
         typed = chosen if isinstance(chosen, Value) else otherwise
         branches = (x if isinstance(x, Value) else typed.constant(x) for x in (chosen, otherwise))
         return self.then(aten.where.self, *branches)
 
-    def at_least(self, low: Any) -> "Value":
+    def at_least(self, low: Any) -> Value:
         bound = low if isinstance(low, Value) else self.constant(low)
         return self.then(aten.maximum.default, bound)
 
-    def at_most(self, high: Any) -> "Value":
+    def at_most(self, high: Any) -> Value:
         bound = high if isinstance(high, Value) else self.constant(high)
         return self.then(aten.minimum.default, bound)
 
-    def _compare(self, packet: Any, other: Any) -> "Value":
+    def _compare(self, packet: Any, other: Any) -> Value:
         return self.then(packet.Tensor if isinstance(other, Value) else packet.Scalar, other)
 
-    def equals(self, other: Any) -> "Value":
+    def equals(self, other: Any) -> Value:
         return self._compare(aten.eq, other)
 
-    def differs(self, other: Any) -> "Value":
+    def differs(self, other: Any) -> Value:
         return self._compare(aten.ne, other)
 
-    def __lt__(self, other: Any) -> "Value":
+    def __lt__(self, other: Any) -> Value:
         return self._compare(aten.lt, other)
 
-    def __gt__(self, other: Any) -> "Value":
+    def __gt__(self, other: Any) -> Value:
         return self._compare(aten.gt, other)
 
     __add__ = __radd__ = _binary(aten.add.Tensor)
@@ -136,19 +136,19 @@ class Value:
     __and__ = _binary(aten.logical_and.default)
     __or__ = _binary(aten.logical_or.default)
 
-    def __rsub__(self, other: float) -> "Value":
+    def __rsub__(self, other: float) -> Value:
         return self.constant(other) - self
 
-    def __rtruediv__(self, other: float) -> "Value":
+    def __rtruediv__(self, other: float) -> Value:
         return self.constant(other) / self
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         return self.then(aten.neg.default)
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> Value:
         return self.then(aten.abs.default)
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return self.then(aten.logical_not.default)
 
 

@@ -30,7 +30,7 @@ class Cost:
     bytes_spilled: int = 0
     uncosted_operators: int = 0
 
-    def __add__(self, other: "Cost") -> "Cost":
+    def __add__(self, other: Cost) -> Cost:
         return Cost(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import executorch.backends.qualcomm.python.PyQnnManagerAdaptor as qnn
 import numpy as np
 
-from qnn_export.errors import BackendError
+from qnn_export.errors import BackendError, ExportError
 from qnn_export.htp import cycle_model, sdk
 from qnn_export.htp.netlist import Netlist, Tensor
 
@@ -44,7 +44,8 @@ def _manager(options: bytes) -> Any:
     if options not in _managers:
         manager = qnn.QnnManager(options)
         if manager.InitBackend().value:
-            raise BackendError("The HTP backend did not start")
+            # No graph is to blame, so this must not send operators to the CPU.
+            raise ExportError(f"QNN {version()} does not start with this ExecuTorch and SoC")
         _managers[options] = manager
     return _managers[options]
 

@@ -48,15 +48,15 @@ class Worker:
             pickle.dump((function, args), self._process.stdin, protocol=5)
             self._process.stdin.flush()
             failure, result = pickle.load(self._process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            failure, result = _describe_exit(self._process.wait()), None
+        except EOFError, BrokenPipeError, pickle.UnpicklingError:
+            failure, result = _failure_of(self._process.wait()), None
             self.close()
         except BaseException:  # an interrupted exchange leaves the pipes out of step
             self.close()
             raise
         self.complaint = self._read_log()
         if failure:
-            raise BackendError(f"{failure}. {self.complaint}".strip())
+            raise type(failure)(f"{failure}. {self.complaint}".strip())
         return result
 
     def _read_log(self) -> str:
@@ -90,11 +90,11 @@ def _stop(process: subprocess.Popen) -> None:
         pass
 
 
-def _describe_exit(code: int) -> str:
+def _failure_of(code: int) -> ExportError:
     if code == -signal.SIGKILL:
-        return "The HTP worker was killed, most likely for lack of memory"
+        return ExportError("The HTP worker was killed, most likely for lack of memory")
     how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-    return f"Qualcomm's library crashed ({how})"
+    return BackendError(f"Qualcomm's library crashed ({how})")
 
 
 def _serve(module_name: str) -> None:
@@ -103,7 +103,7 @@ def _serve(module_name: str) -> None:
     module = importlib.import_module(module_name)
     sdk.load()
     libc = ctypes.CDLL(None)
-    reply: tuple[str | None, Any]
+    reply: tuple[ExportError | None, Any]
     while requests.peek(1):
         function, args = pickle.load(requests)
         # A long native call must not outlive a killed parent. The signal follows the thread
@@ -111,8 +111,12 @@ def _serve(module_name: str) -> None:
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         try:
             reply = None, getattr(module, function)(*args)
-        except (ExportError, RuntimeError, OSError) as error:
-            reply = str(error).splitlines()[0], None
+        except ExportError as error:
+            reply = error, None
+        except OSError as error:
+            reply = ExportError(str(error)), None
+        except RuntimeError as error:
+            reply = BackendError(str(error).splitlines()[0]), None
         libc.prctl(_PR_SET_PDEATHSIG, 0)
         del args
         libc.fflush(None)

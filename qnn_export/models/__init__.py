@@ -22,7 +22,7 @@ FAMILIES = {
 }
 
 
-def load_family(folder: Path) -> "Family":
+def load_family(folder: Path) -> Family:
     """The family that the folder's config.json describes, or a refusal that names the feature."""
     file, name = FAMILIES[stated_type(folder, FAMILIES)].split(".")
     from transformers import AutoConfig

@@ -145,7 +145,7 @@ class Mender:
                 noise(s.outputs, simulate(self.plan.graph, quantized, single_precision(s.inputs)))
                 for s in self.samples
             )
-        except (IndexError, RuntimeError):  # rounding can push a computed index out of range
+        except IndexError, RuntimeError:  # rounding can push a computed index out of range
             return TOTAL
 
     def _emulator_measure(self, total: float) -> Callable[[int], float]:
@@ -174,7 +174,7 @@ class Mender:
             values.update(zip(outputs, results, strict=True))
             try:
                 actual = _finish(rest, values, nodes.outputs(self.plan.graph))
-            except (IndexError, RuntimeError):
+            except IndexError, RuntimeError:
                 return TOTAL
             worst = max(worst, noise(sample.outputs, actual))
         return worst

@@ -29,7 +29,7 @@ class Choices:
 class Findings:
     shard_checks: list[ShardCheck]
     padding: list[measures.PaddedRun] = field(default_factory=list)
-    estimate: "Estimate | None" = None
+    estimate: Estimate | None = None
     cases: CasesResult | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # what, and why
 

@@ -19,7 +19,7 @@ class ContextFullError(ExportError):
 
 
 class Chat:
-    def __init__(self, model: "Model", max_new_tokens: int, sampling: Sampling) -> None:
+    def __init__(self, model: Model, max_new_tokens: int, sampling: Sampling) -> None:
         self.model, self.max_new_tokens, self.sampling = model, max_new_tokens, sampling
         self._exchanges: list[tuple[Turn, Answer]] = []
 

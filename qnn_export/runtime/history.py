@@ -26,4 +26,4 @@ class History:
 
 def _same(one: Picture, other: Picture) -> bool:
     places = [(each.method, each.first_token, each.tokens) for each in (one, other)]
-    return places[0] == places[1] and all(map(torch.equal, one.inputs, other.inputs))
+    return places[0] == places[1] and all(map(torch.equal, one.inputs, other.inputs, strict=True))

@@ -29,7 +29,7 @@ from qnn_export.runtime.simulation import Simulation
 _LONGEST_TOKEN = 256  # characters: past this many for each place, a prompt cannot fit
 
 
-def load(folder: str | Path, on: str = "simulation") -> "Model":
+def load(folder: str | Path, on: str = "simulation") -> Model:
     """Open a bundle on the `simulation`, the `emulator` or a phone, `adb[:SERIAL]`."""
     parse_target(on)  # before the bundle, which takes seconds to verify
     return Model(open_bundle(folder), on)

@@ -24,7 +24,7 @@ class File:
     sha256: str
 
     @classmethod
-    def at(cls, path: Path) -> "File":
+    def at(cls, path: Path) -> File:
         try:
             return cls(path, file_digest(path))
         except OSError as error:
