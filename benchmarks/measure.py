@@ -5,9 +5,9 @@ Usage: python benchmarks/measure.py COMMAND...
 
 import contextlib
 import os
-import select
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -51,15 +51,15 @@ def measure(
     start = time.monotonic()
     with subprocess.Popen(command, env=env, cwd=cwd, stdout=output, stderr=output) as child:
         tree = _Tree(child.pid)
-        exited = os.pidfd_open(child.pid)
+        until_exit = os.P_PID, child.pid, os.WEXITED | os.WNOWAIT  # left unreaped, for its times
+        waiting = threading.Thread(target=os.waitid, args=until_exit, daemon=True)
+        waiting.start()
         try:
-            while not select.select([exited], [], [], max(interval, tree.sample()))[0]:
-                pass
+            while waiting.is_alive():
+                waiting.join(max(interval, tree.sample()))
         except BaseException:
             tree.kill()
             raise
-        finally:
-            os.close(exited)
         wall_seconds = time.monotonic() - start
         tree.sample()
         _, status, reaped = os.wait4(child.pid, 0)
