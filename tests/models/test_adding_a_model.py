@@ -27,7 +27,7 @@ def test_every_family_is_listed_with_its_short_file():
 @pytest.mark.parametrize("base", [Family, Tower])
 def test_what_it_says_to_override_exists(base):
     named = set(re.findall(rf"`{base.__name__}\.(\w+)`", PAGE))
-    assert named and named <= {*dir(base), *vars(base).get("__annotations__", ())}
+    assert named and named <= {*dir(base), *base.__annotations__}
 
 
 def test_the_example_computes_what_transformers_does(tmp_path, monkeypatch):
