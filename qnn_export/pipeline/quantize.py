@@ -32,6 +32,11 @@ from qnn_export.quantizer.weights import QuantizedWeight, dense, round_to_neares
 from qnn_export.quantizer.widening import Abilities, Planner, weight_bytes
 
 _STATE, _ACCURACY = "streams.safetensors", "accuracy.json"
+_CPU = torch.device("cpu")
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda") if torch.cuda.is_available() else _CPU
 
 
 class Quantization:
@@ -40,7 +45,10 @@ class Quantization:
     def __init__(self, plan: Plan, corpus: Corpus, folder: Path, abilities: Abilities) -> None:
         self.plan, self.corpus, self.folder, self.abilities = plan, corpus, folder, abilities
         self.files = [folder / part_file(part.name) for part in plan.parts]
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._start_on(best_device())
+
+    def _start_on(self, device: torch.device) -> None:
+        self._device = device
         self._captured = functools.cache(Template)
         self._summaries: list[PartSummary] = []
         self._arriving: dict[str, Encoding] = {}
@@ -56,7 +64,14 @@ class Quantization:
         if all(map(is_sealed, [accuracy, self.folder / TABLES, *self.files])):
             note("Found the quantized model in the cache.")
         else:
-            self._run()
+            try:
+                self._run()
+            except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
+                if self._device == _CPU:
+                    raise
+                note(f"Going on with the CPU: {str(error).splitlines()[0].partition('. ')[0]}.")
+                self._start_on(_CPU)
+                self._run()
         return Accuracy.model_validate_json(accuracy.read_bytes())
 
     def _run(self) -> None:

@@ -17,7 +17,7 @@ from qnn_export.quantizer.widening import Abilities
 from qnn_export.recipes import DEFAULT_RECIPE, load_recipe
 from qnn_export.runtime.prompts import Prompter
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def quantized(checkpoint, recipe, folder, device, context=256):
@@ -28,8 +28,7 @@ def quantized(checkpoint, recipe, folder, device, context=256):
     prompter = Prompter(checkpoint, family, position_table(plan))
     corpus = build_corpus(read_calibration(None), prompter, context)
     with pytest.MonkeyPatch.context() as patch:
-        if device == "cpu":
-            patch.setattr(torch.cuda, "is_available", lambda: False)
+        patch.setattr(quantize, "best_device", lambda: torch.device(device))
         work = quantize.Quantization(plan, corpus, folder, Abilities(True, True))
     kl = work.finish().kl
     summaries = [load_header(path)[1] for path in work.files]
@@ -45,6 +44,7 @@ def on_both(checkpoint, recipe, folder):
     return on_cpu, on_cuda
 
 
+@needs_cuda
 @pytest.mark.parametrize(
     ("family", "recipe"),
     [(family, DEFAULT_RECIPE) for family in FAMILIES]
@@ -55,6 +55,7 @@ def test_accuracy_is_the_cpus(checkpoint, family, recipe, tmp_path):
     assert cuda_kl == pytest.approx(cpu_kl, rel=0.2)
 
 
+@needs_cuda
 @pytest.mark.parametrize("write", [write_loud_decoder, write_loud_tower])
 def test_outliers_are_widened_in_the_same_parts(write, tmp_path):
     recipe = tmp_path / "roomy.toml"
@@ -64,6 +65,7 @@ def test_outliers_are_widened_in_the_same_parts(write, tmp_path):
     assert kl < 0.01
 
 
+@needs_cuda
 @pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_one_device_resumes_the_others_work(checkpoint, first, second, tmp_path, capfd):
     source, save_part = checkpoint("qwen2_vl"), quantize.save_part
@@ -81,3 +83,21 @@ def test_one_device_resumes_the_others_work(checkpoint, first, second, tmp_path,
 
     assert "Resuming after decoder.0" in capfd.readouterr().err
     assert kl == pytest.approx(uninterrupted, rel=0.2)
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, torch.AcceleratorError])
+def test_the_cpu_takes_over_from_a_device_that_fails(checkpoint, error, tmp_path, capfd):
+    source, save_part, failures = checkpoint("llama"), quantize.save_part, [error("CUDA broke. Oh")]
+    uninterrupted = quantized(source, "w8a16", tmp_path / "whole", "cpu")
+
+    def fail_once(path, *rest):
+        if path.stem == "decoder.1" and failures:
+            raise failures.pop()
+        save_part(path, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(quantize, "save_part", fail_once)
+        # With its index, the CPU counts as another device.
+        assert quantized(source, "w8a16", tmp_path / "halves", "cpu:0") == uninterrupted
+    said = capfd.readouterr().err
+    assert "Going on with the CPU: CUDA broke.\n" in said and "Resuming after decoder.0" in said
